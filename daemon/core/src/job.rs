@@ -1,0 +1,192 @@
+//! What a job is asked to test, and what it answers.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    finding::{Advice, Outcome, Subject},
+    gpu::Gpu,
+    text::one_line,
+    time::Period,
+};
+
+words! {
+    pub enum Test {
+        GemmFp64 = "gemm-fp64",
+        GemmFp32 = "gemm-fp32",
+        GemmTf32 = "gemm-tf32",
+        GemmBf16 = "gemm-bf16",
+        GemmFp16 = "gemm-fp16",
+        GemmFp8 = "gemm-fp8",
+        GemmInt8 = "gemm-int8",
+        Sweep = "sweep",
+        Memory = "memory",
+        Sm = "sm",
+        Power = "power",
+        Pcie = "pcie",
+        Peer = "peer",
+        LongKernel = "long-kernel",
+        Toolchain = "toolchain",
+        Mpi = "mpi",
+        Selftest = "selftest",
+        Shmoo = "shmoo",
+    }
+}
+
+words! {
+    /// In rising order of depth.
+    pub enum Profile {
+        Quick = "quick",
+        Standard = "standard",
+        BurnIn = "burn-in",
+    }
+}
+
+/// One word after `diag`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Selection {
+    Profile(Profile),
+    Test(Test),
+}
+
+impl FromStr for Selection {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        word.parse().map(Self::Profile).or_else(|_| {
+            word.parse()
+                .map(Self::Test)
+                .map_err(|unknown| format!("{unknown}, {}", Profile::WORDS.join(", ")))
+        })
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Profile(profile) => profile.fmt(f),
+            Self::Test(test) => test.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Selection);
+
+/// What `diag` or the schedule asks for.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobRequest {
+    pub what: Vec<Selection>,
+    /// For the whole job; `None` gives each selection its usual time.
+    pub duration: Option<Period>,
+    /// `--gpu` arguments; none means every GPU.
+    pub gpus: Vec<String>,
+    /// `None` draws a fresh one.
+    pub seed: Option<u64>,
+    /// `--cuda`: probe this toolkit alone.
+    pub cuda: Option<String>,
+    pub mpicc: Option<String>,
+    pub mpirun: Option<String>,
+    pub allow_clock_changes: bool,
+}
+
+/// A request with everything that the runner needs to carry it out.
+#[derive(Debug, Clone, PartialEq)]
+pub struct JobPlan {
+    pub request: JobRequest,
+    pub seed: u64,
+    /// The present GPUs that the request names, as the last poll saw them.
+    pub gpus: Vec<Gpu>,
+    /// Earlier passes on this node, oldest first, without series or evidence.
+    pub history: Vec<TestResult>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum JobUpdate {
+    /// `done` runs from 0 to 1 over the whole job.
+    Progress {
+        done: f64,
+        doing: String,
+    },
+    Result(Box<TestResult>),
+}
+
+/// A GPU's readings at one time during a test.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// Since the start of the test.
+    pub seconds: f64,
+    pub temperature_c: Option<u32>,
+    pub power_w: Option<f64>,
+    pub sm_clock_mhz: Option<u32>,
+    /// In the unit of the test's `tflops` or `gb_per_s` metric.
+    pub rate: Option<f64>,
+}
+
+/// One test on one subject.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TestResult {
+    pub name: Test,
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The `MIG-…` UUID, if one instance of the GPU was tested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    pub outcome: Outcome,
+    pub detail: String,
+    pub seconds: f64,
+    /// Finite numbers only, since JSON has no others.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, f64>,
+    /// A skip because the GPU was busy or the test was stopped: it is still owed.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// A failure with advice opens a fault. One without fails the `diag` and degrades the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<Advice>,
+    /// The library that did the work, with its version; rates compare only within one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
+    /// The command that runs the same inputs again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<String>,
+    /// Named tables and facts particular to the test: coverage, and the evidence of a failure.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub evidence: BTreeMap<String, serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub series: Vec<Sample>,
+    /// Set by the state machine when the result arrives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<Timestamp>,
+}
+
+impl TestResult {
+    pub fn new(name: Test, subject: Subject, outcome: Outcome, detail: impl AsRef<str>) -> Self {
+        Self {
+            name,
+            subject,
+            instance: None,
+            outcome,
+            detail: one_line(detail.as_ref()),
+            seconds: 0.0,
+            metrics: BTreeMap::new(),
+            interrupted: false,
+            advice: None,
+            library: None,
+            replay: None,
+            evidence: BTreeMap::new(),
+            series: Vec::new(),
+            finished: None,
+        }
+    }
+
+    pub fn interrupted(name: Test, subject: Subject, reason: impl AsRef<str>) -> Self {
+        Self {
+            interrupted: true,
+            ..Self::new(name, subject, Outcome::Skipped, reason)
+        }
+    }
+}

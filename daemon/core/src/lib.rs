@@ -1,0 +1,20 @@
+//! What gpunode concludes from what it sees. Nothing here does I/O or reads a clock.
+//!
+//! This crate serves the gpunode programs alone and has no stable API.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+pub mod text;
+
+pub mod burn;
+pub mod checks;
+pub mod config;
+pub mod finding;
+pub mod gpu;
+pub mod job;
+pub mod kernel_log;
+pub mod pci;
+pub mod report;
+pub mod time;
+pub mod toolchain;

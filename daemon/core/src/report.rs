@@ -1,0 +1,86 @@
+//! The one shape that `status`, `check`, `diag` and the snapshot share.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    finding::{Blame, Check, Subject},
+    gpu::Gpu,
+    job::TestResult,
+};
+
+pub const SCHEMA: u32 = 1;
+
+words! {
+    #[derive(Default)]
+    pub enum Verdict {
+        Healthy = "healthy",
+        Degraded = "degraded",
+        Drained = "drained",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+words! {
+    pub enum DrainedBy {
+        Fault = "fault",
+        Operator = "operator",
+        Pause = "pause",
+        Test = "test",
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub node: String,
+    pub verdict: Verdict,
+    pub reason: String,
+    #[serde(default)]
+    pub drained_by: Vec<DrainedBy>,
+    #[serde(default)]
+    pub would_drain: bool,
+    #[serde(default)]
+    pub gpus: Vec<Gpu>,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    #[serde(default)]
+    pub faults: Vec<FaultReport>,
+    /// From the daemon, the latest result of each test on each GPU.
+    #[serde(default)]
+    pub tests: Vec<TestResult>,
+    /// `module`, `module-on-disk`, `libcuda`, `nvml`, `fabric-manager`, and `toolkit DIR` for each.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    pub generated: Option<Timestamp>,
+    /// When the verdict last changed.
+    pub since: Option<Timestamp>,
+    pub last_good_poll: Option<Timestamp>,
+    pub operator_drain: Option<Hold>,
+    pub pause: Option<Hold>,
+}
+
+/// An operator's decision to keep the node out of service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub by: String,
+    pub since: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FaultReport {
+    pub id: String,
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub summary: String,
+    pub blame: Blame,
+    pub action: String,
+    pub clears: String,
+    pub since: Option<Timestamp>,
+    #[serde(default)]
+    pub drill: bool,
+}

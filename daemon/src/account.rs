@@ -1,0 +1,45 @@
+//! The unprivileged user that probes and compilers run as.
+
+use std::io;
+
+use nix::unistd::{self, Gid, Uid, User};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Account {
+    /// `nobody`, by number, since a name lookup can wait on a directory server.
+    const NOBODY: u32 = 65534;
+
+    /// `nobody`, in `group` if one is given. `None` unless this process is root: then it is
+    /// ordinary already.
+    pub(crate) fn ordinary(group: Option<u32>) -> Option<Self> {
+        Uid::effective().is_root().then(|| Self {
+            uid: Self::NOBODY,
+            gid: group.unwrap_or(Self::NOBODY),
+        })
+    }
+
+    /// Turns this whole process into the account, for good.
+    pub(crate) fn assume(self) -> io::Result<()> {
+        unistd::setgroups(&[])?;
+        unistd::setgid(Gid::from_raw(self.gid))?;
+        unistd::setuid(Uid::from_raw(self.uid))?;
+        // Otherwise /proc/self stays root's, and cuInit fails when it names its threads.
+        Ok(rustix::process::set_dumpable_behavior(
+            rustix::process::DumpableBehavior::Dumpable,
+        )?)
+    }
+}
+
+/// The login name of `uid`, or the number where it has none.
+pub(crate) fn user_name(uid: u32) -> String {
+    User::from_uid(Uid::from_raw(uid))
+        .ok()
+        .flatten()
+        .map_or_else(|| format!("uid {uid}"), |user| user.name)
+}

@@ -1,0 +1,1 @@
+//! Follows /dev/kmsg.

@@ -1,0 +1,33 @@
+//! Workers: this executable, run again, for every call that can block in the driver.
+//!
+//! The supervisor writes one JSON line, the task, to the worker's standard input, and reads one
+//! JSON line for each update. Closing that input asks the worker to stop, so a worker also stops
+//! when its supervisor dies.
+
+mod serve;
+mod supervise;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub use serve::serve_if_worker;
+pub(crate) use serve::{Entry, Link};
+pub(crate) use supervise::{Ending, Launch, Unkillable, supervise};
+
+use crate::{account::Account, platform::Platform};
+
+/// A worker's `argv[0]`; `argv[1]` names its task.
+const PROGRAM_NAME: &str = "gpunode-worker";
+
+pub(crate) trait Task: Serialize + DeserializeOwned {
+    const NAME: &str;
+    type Update: Serialize + DeserializeOwned + Send + 'static;
+
+    /// Runs in the worker process.
+    fn run(self, platform: &dyn Platform, link: &Link<Self::Update>);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Order<T> {
+    task: T,
+    account: Option<Account>,
+}

@@ -1,0 +1,201 @@
+//! The supervisor's side: it never waits on a worker without a deadline.
+
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    fmt,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    process::{Child, Stdio},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpunode_core::text::{one_line, shorten};
+use rustix::process::Signal;
+
+use super::{Order, PROGRAM_NAME, Task};
+use crate::{
+    Context, Stop,
+    account::Account,
+    command::{self, Capture, has_exited, signal_group, wait_until},
+};
+
+/// How long a worker has to end by itself, and then to die of SIGKILL. Killing a process in
+/// mid-call has wedged GPUs, so it is asked first.
+const GRACE: Duration = Duration::from_secs(3);
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+pub(crate) struct Launch {
+    /// What the worker touches, such as a GPU's UUID. While a worker of a lane cannot be killed,
+    /// the lane gets no other.
+    pub lane: String,
+    /// The worker counts as hung after this long without an update.
+    pub silence: Duration,
+    pub environment: Vec<(OsString, OsString)>,
+    pub account: Option<Account>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Finished,
+    /// It ended because it was asked to.
+    Stopped,
+    /// It fell silent, and was ended.
+    Hung(Duration),
+    /// It died, or could not start.
+    Crashed(String),
+    /// It, or an earlier worker of its lane, is stuck in the kernel and survived SIGKILL.
+    Unkillable {
+        pid: u32,
+    },
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finished => f.write_str("the worker finished"),
+            Self::Stopped => f.write_str("the worker was stopped"),
+            Self::Hung(silence) => write!(
+                f,
+                "the worker gave no answer for {}",
+                humantime::format_duration(*silence)
+            ),
+            Self::Crashed(cause) => write!(f, "the worker crashed: {cause}"),
+            Self::Unkillable { pid } => write!(
+                f,
+                "worker {pid} is stuck in the kernel and cannot be killed"
+            ),
+        }
+    }
+}
+
+/// Workers that survived SIGKILL, by lane.
+#[derive(Default)]
+pub(crate) struct Unkillable(Mutex<HashMap<String, Child>>);
+
+impl Unkillable {
+    /// Those that are still there.
+    pub(crate) fn remaining(&self) -> MutexGuard<'_, HashMap<String, Child>> {
+        let mut workers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        workers.retain(|_, child| matches!(child.try_wait(), Ok(None)));
+        workers
+    }
+}
+
+/// Runs `task` in a worker, and returns once that process has gone or proved unkillable.
+pub(crate) fn supervise<T: Task>(
+    context: &Context,
+    task: &T,
+    launch: &Launch,
+    stop: &Stop,
+    mut on_update: impl FnMut(T::Update),
+) -> Ending {
+    if let Some(stuck) = context.unkillable.remaining().get(&launch.lane) {
+        return Ending::Unkillable { pid: stuck.id() };
+    }
+    let mut child = match spawn(context, task, launch) {
+        Ok(child) => child,
+        Err(error) => return Ending::Crashed(format!("cannot start it: {error}")),
+    };
+    let stderr = Capture::start(child.stderr.take());
+    let updates = read_updates::<T>(&mut child);
+
+    let cut_short = follow(&updates, launch.silence, stop, &mut on_update);
+    drop(child.stdin.take());
+    // Its last words say how far it came.
+    let mut exited = || {
+        updates.try_iter().flatten().for_each(&mut on_update);
+        has_exited(&child)
+    };
+    let left_by_itself = wait_until(GRACE, &mut exited);
+    signal_group(&child, Signal::KILL);
+    if !wait_until(GRACE, &mut exited) {
+        let pid = child.id();
+        context
+            .unkillable
+            .remaining()
+            .insert(launch.lane.clone(), child);
+        return Ending::Unkillable { pid };
+    }
+    while let Ok(update) = updates.recv_timeout(GRACE) {
+        update.into_iter().for_each(&mut on_update);
+    }
+
+    match (cut_short, child.wait()) {
+        (Some(ending), _) => ending,
+        // A worker that closed its output has said everything, however slow its exit.
+        (None, Ok(status)) if status.success() || !left_by_itself => Ending::Finished,
+        (None, Ok(status)) => Ending::Crashed(shorten(
+            &one_line(&format!("{status}\n{}", stderr.finish())),
+            400,
+        )),
+        (None, Err(error)) => Ending::Crashed(error.to_string()),
+    }
+}
+
+fn spawn<T: Task>(context: &Context, task: &T, launch: &Launch) -> io::Result<Child> {
+    let mut order = serde_json::to_vec(&Order {
+        task,
+        account: launch.account,
+    })?;
+    order.push(b'\n');
+    // This path still leads to the running version after an upgrade has replaced the file.
+    let child = command::clean("/proc/self/exe")
+        .arg0(PROGRAM_NAME)
+        .arg(T::NAME)
+        .envs(context.platform.worker_environment())
+        .envs(launch.environment.iter().cloned())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
+    if let Some(mut input) = child.stdin.as_ref() {
+        // A worker that died at once is reported by its exit status.
+        let _ = input.write_all(&order);
+    }
+    Ok(child)
+}
+
+fn read_updates<T: Task>(child: &mut Child) -> Receiver<serde_json::Result<T::Update>> {
+    let (sender, receiver) = mpsc::channel();
+    if let Some(output) = child.stdout.take() {
+        thread::spawn(move || {
+            BufReader::new(output)
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(serde_json::from_str(&line)))
+        });
+    }
+    receiver
+}
+
+/// Passes updates on until the worker closes its output (`None`) or has to be ended.
+fn follow<U>(
+    updates: &Receiver<serde_json::Result<U>>,
+    silence: Duration,
+    stop: &Stop,
+    on_update: &mut impl FnMut(U),
+) -> Option<Ending> {
+    let mut heard = Instant::now();
+    while !stop.requested() {
+        match updates.recv_timeout(STOP_POLL) {
+            Ok(Ok(update)) => {
+                on_update(update);
+                heard = Instant::now();
+            }
+            Ok(Err(error)) => return Some(Ending::Crashed(format!("unreadable update: {error}"))),
+            Err(RecvTimeoutError::Disconnected) => return None,
+            Err(RecvTimeoutError::Timeout) if heard.elapsed() > silence => {
+                return Some(Ending::Hung(silence));
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
+    Some(Ending::Stopped)
+}

@@ -1,0 +1,1 @@
+//! Burn-in tests that verify every answer.

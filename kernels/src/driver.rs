@@ -1,0 +1,92 @@
+//! Starts the CUDA driver library and finds its GPUs.
+
+#![allow(unsafe_code)]
+
+use std::{ffi::CStr, sync::Arc};
+
+use cudarc::driver::{
+    CudaContext, DriverError, result,
+    sys::{self, CUdevice_attribute as Attribute},
+};
+use gpunode_core::pci::PciAddress;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum CudaError {
+    #[error("libcuda.so.1 is not installed")]
+    NoLibrary,
+    #[error("CUDA error {code} ({name})")]
+    Call { code: u32, name: String },
+}
+
+impl From<DriverError> for CudaError {
+    fn from(error: DriverError) -> Self {
+        let name = error
+            .error_name()
+            .map_or("unnamed".into(), CStr::to_string_lossy);
+        Self::Call {
+            code: error.0 as u32,
+            name: name.into_owned(),
+        }
+    }
+}
+
+/// A device as CUDA lists it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CudaGpu {
+    pub ordinal: u32,
+    pub pci: PciAddress,
+    /// Whether a watchdog limits how long a kernel may run.
+    pub kernel_timeout: bool,
+    pub compute_capability: (u32, u32),
+}
+
+fn start() -> Result<(), CudaError> {
+    // SAFETY: loading libcuda runs only the driver's own initialisers.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(CudaError::NoLibrary);
+    }
+    Ok(result::init()?)
+}
+
+/// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.
+pub fn version() -> Result<u32, CudaError> {
+    start()?;
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result()?;
+    Ok(version.cast_unsigned())
+}
+
+/// Lists the visible devices. It creates no context, so it takes nothing from a job.
+pub fn list() -> Result<Vec<CudaGpu>, CudaError> {
+    start()?;
+    (0..result::device::get_count()?).map(describe).collect()
+}
+
+fn describe(ordinal: i32) -> Result<CudaGpu, CudaError> {
+    let device = result::device::get(ordinal)?;
+    // SAFETY: `device` came from the driver just above.
+    let attribute =
+        |which| unsafe { result::device::get_attribute(device, which) }.map(i32::cast_unsigned);
+    Ok(CudaGpu {
+        ordinal: ordinal.cast_unsigned(),
+        pci: PciAddress {
+            domain: attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            bus: attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)? as u8,
+            device: attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)? as u8,
+            function: 0,
+        },
+        kernel_timeout: attribute(Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
+        compute_capability: (
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+    })
+}
+
+/// A context on a visible device. A worker's `CUDA_VISIBLE_DEVICES` names its GPUs by UUID.
+pub(crate) fn open(ordinal: usize) -> Result<Arc<CudaContext>, CudaError> {
+    start()?;
+    Ok(CudaContext::new(ordinal)?)
+}

@@ -1,0 +1,1 @@
+//! Known-answer probes of compilers and the driver's JIT.
