@@ -1,5 +1,8 @@
 //! Plans burn-in tests and judges what they measured.
 
+mod plan;
+
+pub use plan::tests_in;
 use serde::{Deserialize, Serialize};
 
 /// The `[tests]` table.
