@@ -1,17 +1,95 @@
 //! Gathers what the passive checks judge.
+//!
+//! The host, the driver, CUDA and the toolkits each have a worker and a lane of their own, so that
+//! one that hangs neither hides the others nor has them blamed.
 
-use gpunode_core::checks::{Survey, SurveyRequest};
+mod cuda;
+pub mod devices;
+mod driver;
+mod files;
+mod holders;
+mod host;
+mod node;
+mod nvml;
+mod processes;
+mod site;
+mod toolkits;
 
-use crate::{Context, Stop, platform::Machine, worker::Entry};
+use std::{thread, time::Duration};
 
-pub(crate) const TASKS: &[Entry] = &[];
+use gpunode_core::{
+    checks::{Survey, SurveyRequest, survey::Trouble},
+    time::Period,
+};
+pub use holders::{Holder, Holders, holders};
+pub use node::Node;
 
-/// The parts of a node that are not plain files.
-pub trait Node {}
+use crate::{
+    Context, Stop,
+    worker::{Ending, Entry, Launch},
+};
 
-impl Node for Machine {}
+pub(crate) const TASKS: &[Entry] = &[
+    Entry::of::<host::ReadHost>(),
+    Entry::of::<driver::ReadDriver>(),
+    Entry::of::<cuda::ProbeCuda>(),
+    Entry::of::<toolkits::ReadToolkits>(),
+    Entry::of::<holders::FindHolders>(),
+];
 
 /// Looks at the node once. It blocks, but never for longer than its workers' deadlines.
-pub fn take(_context: &Context, _request: &SurveyRequest, _stop: &Stop) -> Survey {
-    Survey::default()
+pub fn take(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
+    thread::scope(|scope| {
+        let host = scope.spawn(|| host::read(context, request, stop));
+        let toolkits = (request.toolkits).then(|| scope.spawn(|| toolkits::read(context, stop)));
+        let site_checks = site::start(scope, context, &request.site_checks, stop);
+        let mut cuda = None;
+        let driver = driver::read(context, request.inforom, stop, |driver| {
+            let fingerprint = driver.fingerprint();
+            if let Some(files) = &driver.files
+                && request.cuda_passed_with != Some(fingerprint)
+            {
+                let account = cuda::account(files);
+                cuda = Some(scope.spawn(move || cuda::probe(context, account, fingerprint, stop)));
+            }
+        });
+        Survey {
+            occasion: request.occasion,
+            boot_id: context.platform.boot_id().unwrap_or_default(),
+            host: join(host),
+            driver,
+            cuda: cuda.map(join),
+            toolkits: toolkits.map(join),
+            site_checks: site_checks.into_iter().map(join).collect(),
+        }
+    })
+}
+
+fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn launch(lane: &str, silence: Duration) -> Launch {
+    Launch {
+        lane: lane.into(),
+        silence,
+        environment: Vec::new(),
+        account: None,
+    }
+}
+
+/// What the ending of a worker that called the driver says about the driver.
+fn trouble(ending: Ending) -> Option<Trouble> {
+    Some(match ending {
+        Ending::Finished => return None,
+        Ending::Hung(silence) => Trouble::Hung(Period(silence)),
+        Ending::Unkillable { pid } => Trouble::Unkillable { pid },
+        // SIGKILL comes from outside, such as from the out-of-memory killer.
+        Ending::Crashed(cause) if cause.starts_with("signal") && !cause.contains("SIGKILL") => {
+            Trouble::Crashed(cause)
+        }
+        Ending::Crashed(_) | Ending::Stopped => Trouble::Blind(ending.to_string()),
+    })
 }

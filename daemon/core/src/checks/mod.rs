@@ -1,28 +1,42 @@
 //! Turns a survey of the node into checks.
+//!
+//! A fault is keyed by its check's name and subject, so both stay the same from survey to survey,
+//! and conditions that clear differently have different names.
+
+mod census;
+mod counters;
+mod cuda;
+pub mod devices;
+mod driver;
+mod findings;
+mod headless;
+mod inventory;
+mod links;
+mod memory;
+mod memory_errors;
+mod modes;
+mod settings;
+mod site;
+pub mod survey;
+mod thermal;
+mod versions;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Config, finding::Check, gpu::Gpu, time::Moment};
+pub use inventory::{Change, ChangeKind, Inventory, InventoryCard};
+pub use memory::Memory;
+pub use settings::{Settings, SiteCheck};
+pub use survey::{Survey, SurveyRequest};
 
-/// What the next survey should look at.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct SurveyRequest {}
-
-/// Everything that one passive look at the node gathered, unjudged.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Survey {}
-
-/// What the rules carry from one survey to the next. It is stored, and outlives reboots.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {}
+use crate::{finding::Check, gpu::Gpu};
 
 /// Why a survey is taken.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Occasion {
     /// The daemon's timer, a kernel event or an epilog: cheap readings, and slow ones when due.
+    #[default]
     Poll,
     /// The daemon's first look, and the one before a job: the CUDA probe too.
     Thorough,
@@ -36,7 +50,8 @@ pub enum Occasion {
 pub struct Assessment {
     /// In PCI order, vanished cards included.
     pub gpus: Vec<Gpu>,
-    /// All checks; a slow one that this survey left out repeats its last result.
+    /// All checks, causes before their effects; a slow one that this survey left out repeats its
+    /// last result.
     pub checks: Vec<Check>,
     pub versions: BTreeMap<String, String>,
     /// Whether the driver answered, so that tests may start.
@@ -46,23 +61,41 @@ pub struct Assessment {
     pub next_poll: Duration,
 }
 
-impl Memory {
-    pub fn request(&self, _occasion: Occasion, _config: &Config, _now: Moment) -> SurveyRequest {
-        SurveyRequest {}
-    }
-
-    pub fn assess(&mut self, _survey: &Survey, _config: &Config, _now: Moment) -> Assessment {
-        Assessment::default()
-    }
-}
-
-/// The `[monitor]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {}
-
-impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
+words! {
+    /// The checks that gpunode itself makes.
+    pub enum CheckName {
+        GpuCount = "gpu-count",
+        Gpu = "gpu",
+        Inventory = "inventory",
+        Driver = "driver",
+        DriverVersion = "driver-version",
+        DeviceNodes = "device-nodes",
+        Cuda = "cuda",
+        Headless = "headless",
+        HeadlessBoot = "headless-boot",
+        EccUncorrected = "ecc-uncorrected",
+        EccCorrected = "ecc-corrected",
+        RemapPending = "remap-pending",
+        RemapFailed = "remap-failed",
+        RetirementPending = "retirement-pending",
+        RetiredPages = "retired-pages",
+        SramThreshold = "sram-threshold",
+        RepairPending = "repair-pending",
+        RecoveryAction = "recovery-action",
+        Inforom = "inforom",
+        Temperature = "temperature",
+        Slowdown = "slowdown",
+        PcieWidth = "pcie-width",
+        PcieReplays = "pcie-replays",
+        Nvlink = "nvlink",
+        NvlinkErrors = "nvlink-errors",
+        Fabric = "fabric",
+        FabricManager = "fabric-manager",
+        Infiniband = "infiniband",
+        EccMode = "ecc-mode",
+        MigMode = "mig-mode",
+        ComputeMode = "compute-mode",
+        PersistenceMode = "persistence-mode",
+        IdleMemory = "idle-memory",
     }
 }

@@ -1,0 +1,106 @@
+//! Whether an ordinary user can start CUDA. Root's libcuda would mend the node and hide a fault.
+
+use super::{
+    CheckName, Survey,
+    census::Census,
+    devices::Access,
+    driver::{barred, reboot, troubled},
+    findings::{Finding, Findings, Patience, passing},
+    survey::{CudaFailure, CudaProbe},
+};
+use crate::{
+    finding::{Blame, Subject},
+    text::counted,
+};
+
+const NO_DEVICE: u32 = 100;
+const SYSTEM_NOT_READY: u32 = 802;
+const DRIVER_MISMATCH: u32 = 803;
+const COMPATIBILITY_UNSUPPORTED: u32 = 804;
+
+pub(super) fn judge(
+    probe: Option<&CudaProbe>,
+    survey: &Survey,
+    census: &Census,
+    findings: &mut Findings,
+) {
+    let files = survey.driver.files.as_ref();
+    let shut_out = files.is_some_and(|files| {
+        let closed = |access| matches!(access, Access::Denied | Access::Withheld);
+        let withheld = files.cards.values().all(|card| files.is_withheld(card));
+        barred(files).is_some() && (withheld || files.control_access().is_some_and(closed))
+    });
+    let nodes_broken = files.is_some_and(|files| files.broken_nodes().next().is_some());
+    // A driver that does not answer NVML has its own check, and says nothing new through CUDA.
+    let explained = shut_out || (census.answering().next().is_none() && !nodes_broken);
+    let (patience, finding) = match probe.filter(|_| !explained) {
+        Some(probe) => assess(probe, census, nodes_broken),
+        None => (
+            Patience::None,
+            Finding::Skipped("no GPU answers, so CUDA was not judged".into()),
+        ),
+    };
+    findings.add_with(patience, CheckName::Cuda, &Subject::NODE, finding);
+}
+
+fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Patience, Finding) {
+    // With MIG on anywhere, CUDA lists one instance and nothing else.
+    let mig = census.answering().any(|(_, gpu)| gpu.mig_enabled());
+    let configure = |action| passing(Blame::Configuration, "config", action);
+    let unexplained = || match nodes_broken {
+        true => passing(
+            Blame::Configuration,
+            "devices",
+            "run `gpunodectl devices` as root",
+        ),
+        false => reboot(),
+    };
+    let (patience, cause, advice) = match &probe.answer {
+        Ok(devices) => {
+            let unseen = census
+                .answering()
+                .filter(|(pci, _)| !devices.contains_key(pci));
+            let unseen: Vec<String> = unseen.map(|(pci, _)| pci.to_string()).collect();
+            if mig || unseen.is_empty() {
+                let detail = format!("an ordinary user sees {}", counted(devices.len(), "GPU"));
+                return (Patience::None, Finding::Pass(detail));
+            }
+            let cause = format!("it does not list {}", unseen.join(" "));
+            (Patience::Retry, cause, unexplained())
+        }
+        Err(CudaFailure::Worker(trouble)) => return troubled("CUDA", trouble),
+        Err(CudaFailure::NoLibrary) => (
+            Patience::None,
+            "libcuda.so.1 cannot be loaded".into(),
+            configure(
+                "install the driver's libcuda where everyone can read it, then run `ldconfig`",
+            ),
+        ),
+        Err(CudaFailure::Error {
+            code: NO_DEVICE, ..
+        }) if mig && !nodes_broken => {
+            let reason = "MIG is on, and no instance is open to an ordinary user".into();
+            return (Patience::None, Finding::Skipped(reason));
+        }
+        Err(CudaFailure::Error { code, name }) => {
+            let (patience, advice) = match *code {
+                SYSTEM_NOT_READY => (
+                    Patience::Training,
+                    configure(
+                        "the NVLink fabric is not up: see `systemctl status nvidia-fabricmanager`",
+                    ),
+                ),
+                DRIVER_MISMATCH | COMPATIBILITY_UNSUPPORTED => (
+                    Patience::Retry,
+                    configure(
+                        "remove the libcuda of another driver version that `ldconfig -p | grep libcuda` or LD_LIBRARY_PATH shows",
+                    ),
+                ),
+                _ => (Patience::Retry, unexplained()),
+            };
+            (patience, format!("error {code} ({name})"), advice)
+        }
+    };
+    let detail = format!("CUDA fails for an ordinary user: {cause}");
+    (patience, Finding::Fail(detail, advice))
+}

@@ -1,0 +1,160 @@
+//! Collects one survey's checks, and holds back the bad ones that a later poll may take back.
+
+use std::collections::BTreeMap;
+
+use super::{CheckName, Occasion, Settings, survey::Reading};
+use crate::{
+    finding::{Advice, Blame, Check, Clears, Outcome, Subject},
+    job::{Profile, Selection},
+    time::Moment,
+};
+
+/// A check before it has a name and a subject.
+pub(super) enum Finding {
+    Pass(String),
+    Warn(String),
+    Fail(String, Advice),
+    Skipped(String),
+    Unknown(String),
+}
+
+impl Finding {
+    pub(super) fn of<T: Clone>(reading: &Reading<T>, rule: impl FnOnce(T) -> Self) -> Self {
+        match reading {
+            Reading::Value(value) => rule(value.clone()),
+            Reading::Unsupported => Self::Skipped("not supported".into()),
+            Reading::Failed(cause) => Self::Unknown(format!("cannot read it: {cause}")),
+        }
+    }
+
+    pub(super) fn into_check(self, name: &str, subject: Subject) -> Check {
+        match self {
+            Self::Pass(detail) => Check::pass(name, subject, detail),
+            Self::Warn(detail) => Check::warn(name, subject, detail),
+            Self::Fail(detail, advice) => Check::fail(name, subject, detail, advice),
+            Self::Skipped(reason) => Check::skipped(name, subject, reason),
+            Self::Unknown(reason) => Check::unknown(name, subject, reason),
+        }
+    }
+}
+
+/// Advice for a fault that ends when its check passes.
+pub(super) fn passing(blame: Blame, remedy: &str, action: impl AsRef<str>) -> Advice {
+    Advice::new(blame, remedy, action, Clears::Itself)
+}
+
+/// Advice for a hardware fault that shows under load, about which an idle pass says nothing.
+pub(super) fn under_load(action: &str) -> Advice {
+    let clears = Clears::Retest {
+        test: Selection::Profile(Profile::Standard),
+        at_least: None,
+    };
+    Advice::new(Blame::Hardware, "inspect", action, clears)
+}
+
+/// How long a bad finding must last before it counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    None,
+    /// A failure must repeat, and the next poll comes soon.
+    Retry,
+    /// A failure must repeat at the usual pace.
+    Lasting,
+    /// So must a warning.
+    LastingWarning,
+    /// As `Lasting`, and not counted at all soon after boot.
+    Training,
+}
+
+/// How many polls in a row each check has been bad. A count outlives a reboot: starting afresh
+/// would turn a standing failure into a warning, which clears its fault.
+pub(super) type Streaks = BTreeMap<String, u32>;
+
+pub(super) struct Findings<'a> {
+    pub checks: Vec<Check>,
+    pub settling: bool,
+    pub retry_soon: bool,
+    streaks: &'a mut Streaks,
+    skip: &'a [CheckName],
+    needed: u32,
+    booting: bool,
+}
+
+impl<'a> Findings<'a> {
+    pub(super) fn new(
+        streaks: &'a mut Streaks,
+        settings: &'a Settings,
+        occasion: Occasion,
+        now: Moment,
+    ) -> Self {
+        Self {
+            checks: Vec::new(),
+            settling: false,
+            retry_soon: false,
+            streaks,
+            skip: &settings.skip,
+            needed: match occasion {
+                Occasion::Poll | Occasion::Thorough => settings.confirmations,
+                Occasion::Alone | Occasion::Brief => 1,
+            },
+            booting: now.uptime < settings.settle_time.0,
+        }
+    }
+
+    pub(super) fn add(&mut self, name: CheckName, subject: &Subject, finding: Finding) {
+        self.add_with(Patience::None, name, subject, finding);
+    }
+
+    pub(super) fn add_with(
+        &mut self,
+        patience: Patience,
+        name: CheckName,
+        subject: &Subject,
+        finding: Finding,
+    ) {
+        let key = format!("{name} {}", subject.gpu.as_deref().unwrap_or("node"));
+        let finding = match finding {
+            _ if self.skip.contains(&name) => Finding::Skipped("listed in monitor.skip".into()),
+            Finding::Fail(detail, advice) => match self.doubt(key, patience) {
+                Some(doubt) => Finding::Warn(format!("{detail} ({doubt})")),
+                None => Finding::Fail(detail, advice),
+            },
+            Finding::Warn(detail) if patience == Patience::LastingWarning => {
+                match self.doubt(key, patience) {
+                    Some(doubt) => Finding::Pass(format!("{detail} ({doubt})")),
+                    None => Finding::Warn(detail),
+                }
+            }
+            Finding::Pass(_) | Finding::Warn(_) => {
+                self.streaks.remove(&key);
+                finding
+            }
+            Finding::Skipped(_) | Finding::Unknown(_) => finding,
+        };
+        self.checks
+            .push(finding.into_check(name.word(), subject.clone()));
+    }
+
+    pub(super) fn passed(&self, name: CheckName) -> bool {
+        let passed = |check: &Check| check.name == name.word() && check.outcome == Outcome::Pass;
+        self.checks.iter().any(passed)
+    }
+
+    /// Counts a bad finding, and says why it does not stand yet.
+    fn doubt(&mut self, key: String, patience: Patience) -> Option<String> {
+        let streak = self.streaks.entry(key).or_default();
+        let training = patience == Patience::Training && self.booting;
+        self.settling |= training;
+        if patience == Patience::None || *streak >= self.needed {
+            *streak = u32::MAX;
+            return None;
+        }
+        if training {
+            return Some("it may still be starting after boot".into());
+        }
+        *streak += 1;
+        let doubted = *streak < self.needed;
+        self.retry_soon |= doubted && patience == Patience::Retry;
+        doubted.then(|| format!("seen in {streak} of the {} polls needed", self.needed))
+    }
+}

@@ -1,0 +1,70 @@
+//! A display server arms a watchdog that ends kernels after about five seconds.
+//!
+//! "Display attached", which healthy cards report, and graphics processes that are no display
+//! server, such as EGL jobs, mean nothing.
+
+use super::{
+    findings::{Finding, passing},
+    survey::{GpuSurvey, Process, Reading, Services},
+};
+use crate::finding::Blame;
+
+const BOOT_WITHOUT_DISPLAY: &str = "systemctl set-default multi-user.target";
+
+/// `nodes` are the GPU's own device nodes, the DRM ones included.
+pub(super) fn on_gpu(
+    gpu: &GpuSurvey,
+    nodes: &[String],
+    kernel_timeout: bool,
+    services: Option<&Services>,
+) -> Finding {
+    let drawing = gpu.graphics_processes.value().unwrap_or_default();
+    let holders: Vec<&Process> = services
+        .iter()
+        .flat_map(|services| &services.display_servers)
+        .filter(|server| {
+            drawing.contains(&server.pid) || server.devices.iter().any(|node| nodes.contains(node))
+        })
+        .collect();
+    let mut signs: Vec<String> = holders
+        .iter()
+        .map(|server| format!("{} (pid {}) holds this GPU", server.name, server.pid))
+        .collect();
+    if gpu.display_active == Reading::Value(true) {
+        signs.push("a display is active".into());
+    }
+    if kernel_timeout {
+        signs.push("a watchdog ends long kernels".into());
+    }
+    if signs.is_empty() {
+        return match services {
+            Some(_) => Finding::Pass("no display server, display or watchdog".into()),
+            None => Finding::Unknown("cannot look for display servers".into()),
+        };
+    }
+    let manager = services.and_then(|services| services.display_manager.as_ref());
+    let action = match (manager, holders.first()) {
+        (Some(unit), _) => format!("run `systemctl stop {unit} && {BOOT_WITHOUT_DISPLAY}`"),
+        (None, Some(server)) => format!(
+            "run `kill {}`, and keep whatever started {} from doing so again",
+            server.pid, server.name
+        ),
+        (None, None) => format!(
+            "run `systemctl isolate multi-user.target && {BOOT_WITHOUT_DISPLAY}`; \
+             `gpunodectl holders` lists what else uses the GPU"
+        ),
+    };
+    Finding::Fail(
+        signs.join("; "),
+        passing(Blame::Configuration, "config", action),
+    )
+}
+
+pub(super) fn at_next_boot(services: &Services) -> Finding {
+    match &services.display_manager {
+        Some(unit) if services.boots_graphical => Finding::Warn(format!(
+            "the next boot starts {unit}; run `{BOOT_WITHOUT_DISPLAY}`"
+        )),
+        _ => Finding::Pass("the next boot starts no display manager".into()),
+    }
+}

@@ -1,0 +1,199 @@
+//! The cards that the node has had since an operator last accepted its inventory.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::counters::{Level, Rate};
+use crate::{checks::survey::Reading, finding::Subject, pci::PciAddress};
+
+/// What `inventory` shows.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    /// In PCI order, with those that have gone.
+    pub cards: Vec<InventoryCard>,
+    pub changes: Vec<Change>,
+}
+
+/// A card as last seen in one slot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InventoryCard {
+    pub uuid: String,
+    pub pci: PciAddress,
+    pub name: String,
+    pub serial: Option<String>,
+    pub vbios: Option<String>,
+    pub minor: Option<u32>,
+    pub nvml_index: Option<u32>,
+    pub cuda_index: Option<u32>,
+    /// False once it has left the bus or the driver.
+    pub present: bool,
+}
+
+impl InventoryCard {
+    pub(super) fn subject(&self) -> Subject {
+        Subject {
+            gpu: Some(self.uuid.clone()),
+            pci: Some(self.pci),
+        }
+    }
+}
+
+/// A difference from the accepted inventory.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub uuid: String,
+    pub pci: PciAddress,
+    /// The earlier UUID, address or VBIOS.
+    pub was: Option<String>,
+}
+
+words! {
+    pub enum ChangeKind {
+        Added = "added",
+        Missing = "missing",
+        Replaced = "replaced",
+        Moved = "moved",
+        Vbios = "vbios",
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let was = self.was.as_deref().unwrap_or("unknown");
+        write!(f, "{} at {} ", self.uuid, self.pci)?;
+        match self.kind {
+            ChangeKind::Added => write!(f, "is new"),
+            ChangeKind::Missing => write!(f, "is missing"),
+            ChangeKind::Replaced => write!(f, "replaces {was}"),
+            ChangeKind::Moved => write!(f, "was at {was}"),
+            ChangeKind::Vbios => write!(f, "had VBIOS {was}"),
+        }
+    }
+}
+
+/// One card in one slot, and what the rules remember of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Known {
+    pub card: InventoryCard,
+    pub accepted: bool,
+    pub accepted_vbios: Option<String>,
+    /// Another card has taken its slot, or it has moved to another.
+    pub superseded: bool,
+    pub history: History,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct History {
+    pub widest_link: u32,
+    /// An operator has accepted the link, even if the slot has more lanes.
+    pub link_accepted: bool,
+    pub most_nvlinks: u32,
+    pub retired_pages: Level,
+    pub remap_failed: Level,
+    pub sram_threshold: Level,
+    pub inforom_valid: Option<Reading<bool>>,
+    pub this_boot: Counters,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Counters {
+    pub uncorrected: Level,
+    pub corrected: Rate,
+    pub replays: Rate,
+    pub nvlink_errors: Rate,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cards(pub Vec<Known>);
+
+impl Cards {
+    /// The latest card in this slot.
+    pub(super) fn at(&self, pci: PciAddress) -> Option<&Known> {
+        self.current().find(|known| known.card.pci == pci)
+    }
+
+    pub(super) fn current(&self) -> impl Iterator<Item = &Known> {
+        self.0.iter().filter(|known| !known.superseded)
+    }
+
+    pub(super) fn accepted(&self) -> impl Iterator<Item = &Known> {
+        self.0.iter().filter(|known| known.accepted)
+    }
+
+    /// Records a card that answered.
+    pub(super) fn see(&mut self, card: InventoryCard, accepted: bool) {
+        let mut seen_before = false;
+        for known in &mut self.0 {
+            match (known.card.uuid == card.uuid, known.card.pci == card.pci) {
+                (true, true) => {
+                    (known.card, known.superseded) = (card.clone(), false);
+                    seen_before = true;
+                }
+                (false, false) => {}
+                _ => (known.card.present, known.superseded) = (false, true),
+            }
+        }
+        if !seen_before {
+            self.0.push(Known {
+                accepted,
+                accepted_vbios: card.vbios.clone(),
+                superseded: false,
+                history: History::default(),
+                card,
+            });
+            self.0.sort_by_key(|known| known.card.pci);
+        }
+    }
+
+    /// Takes the cards and their links as they are, and gives those that have gone.
+    pub(super) fn accept(&mut self) -> Vec<Subject> {
+        let gone = self.0.extract_if(.., |known| !known.card.present);
+        let retired = gone.map(|known| known.card.subject()).collect();
+        for known in &mut self.0 {
+            known.accepted = true;
+            known.accepted_vbios.clone_from(&known.card.vbios);
+            known.history.link_accepted = true;
+            (known.history.widest_link, known.history.most_nvlinks) = (0, 0);
+        }
+        retired
+    }
+
+    pub(super) fn changes(&self) -> Vec<Change> {
+        self.current()
+            .filter_map(|known| {
+                let (kind, was) = self.change_of(known)?;
+                Some(Change {
+                    kind,
+                    uuid: known.card.uuid.clone(),
+                    pci: known.card.pci,
+                    was,
+                })
+            })
+            .collect()
+    }
+
+    fn change_of(&self, known: &Known) -> Option<(ChangeKind, Option<String>)> {
+        let card = &known.card;
+        if !card.present {
+            return Some((ChangeKind::Missing, None));
+        }
+        if known.accepted {
+            let (was, is) = known.accepted_vbios.as_ref().zip(card.vbios.as_ref())?;
+            return (was != is).then(|| (ChangeKind::Vbios, Some(was.clone())));
+        }
+        let accepted = || self.accepted().map(|known| &known.card);
+        Some(
+            if let Some(old) = accepted().find(|old| old.uuid == card.uuid) {
+                (ChangeKind::Moved, Some(old.pci.to_string()))
+            } else if let Some(old) = accepted().find(|old| old.pci == card.pci) {
+                (ChangeKind::Replaced, Some(old.uuid.clone()))
+            } else {
+                (ChangeKind::Added, None)
+            },
+        )
+    }
+}

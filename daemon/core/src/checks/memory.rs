@@ -1,0 +1,392 @@
+//! What the rules carry from one survey to the next, and the order in which they run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Assessment, CheckName, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
+    census::{Census, Slot},
+    cuda, devices, driver,
+    findings::{Finding, Findings, Patience, Streaks},
+    headless,
+    inventory::{Cards, Counters},
+    links, memory_errors, modes, site,
+    survey::{CudaDevice, CudaProbe, GpuSurvey, Reading, SiteAnswer},
+    thermal,
+    versions::Versions,
+};
+use crate::{
+    config::Config,
+    finding::Subject,
+    pci::PciAddress,
+    time::{Moment, Period},
+};
+
+const CUDA_INTERVAL: Period = Period::hours(1);
+const INFOROM_INTERVAL: Period = Period::days(1);
+/// Toolkits often lie on a disk that the whole cluster shares.
+const TOOLKIT_INTERVAL: Period = Period::minutes(10);
+/// Before another look at a driver that failed once.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// What the rules carry from one survey to the next. It is stored, and outlives reboots.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    cards: Cards,
+    infiniband_up: BTreeSet<String>,
+    versions: Versions,
+    streaks: Streaks,
+    boot: Boot,
+}
+
+/// What a reboot makes stale. Times are uptimes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Boot {
+    id: String,
+    cuda: Option<CudaProbe>,
+    /// When the CUDA probe last found nothing wrong; `None` if the latest one did.
+    cuda_passed: Option<Duration>,
+    inforom_read: Option<Duration>,
+    toolkits_read: Option<Duration>,
+    site_checks: BTreeMap<String, SiteRun>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct SiteRun {
+    command: String,
+    answer: SiteAnswer,
+    at: Duration,
+}
+
+/// One GPU that answered, with what its rules need to know of the node.
+pub(super) struct Look<'a> {
+    pub gpu: &'a GpuSurvey,
+    pub pci: PciAddress,
+    pub subject: Subject,
+    pub settings: &'a Settings,
+    pub uptime: Duration,
+    pub slot_width: Option<u32>,
+    pub switched: bool,
+    /// The most active NVLinks on any GPU of the node.
+    pub most_nvlinks: u32,
+    pub in_container: bool,
+}
+
+impl Memory {
+    pub fn request(&self, occasion: Occasion, config: &Config, now: Moment) -> SurveyRequest {
+        let due = |last: Option<Duration>, interval: Period| {
+            let age = last.and_then(|last| now.uptime.checked_sub(last));
+            age.is_none_or(|age| age >= interval.0)
+        };
+        let (boot, routine) = (&self.boot, occasion == Occasion::Poll);
+        let site_checks = config.monitor.site_checks.iter().filter(|(name, check)| {
+            let last = boot
+                .site_checks
+                .get(*name)
+                .filter(|run| run.command == check.command);
+            due(last.map(|run| run.at), check.interval.unwrap_or_default())
+        });
+        SurveyRequest {
+            occasion,
+            cuda_passed_with: (boot.cuda.as_ref())
+                .filter(|_| routine && !due(boot.cuda_passed, CUDA_INTERVAL))
+                .map(|probe| probe.fingerprint),
+            installed_stamp: self.versions.installed_stamp.clone().filter(|_| routine),
+            inforom: occasion != Occasion::Brief && due(boot.inforom_read, INFOROM_INTERVAL),
+            toolkits: match occasion {
+                Occasion::Poll => due(boot.toolkits_read, TOOLKIT_INTERVAL),
+                Occasion::Thorough | Occasion::Alone => true,
+                Occasion::Brief => false,
+            },
+            site_checks: site_checks.map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
+    pub fn assess(&mut self, survey: &Survey, config: &Config, now: Moment) -> Assessment {
+        let settings = &config.monitor;
+        self.remember(survey, settings, now);
+        let census = Census::take(survey, &self.cards);
+        for known in self.cards.0.iter_mut().filter(|known| !known.superseded) {
+            match census.0.get(&known.card.pci) {
+                Some(Slot::Unasked) | None => {}
+                Some(slot) => known.card.present = slot.is_held(),
+            }
+        }
+
+        let mut streaks = std::mem::take(&mut self.streaks);
+        let mut findings = Findings::new(&mut streaks, settings, survey.occasion, now);
+        census.judge(
+            survey,
+            &self.cards,
+            config.node.expected_gpus,
+            &mut findings,
+        );
+        let cpu_node = config.node.expected_gpus == Some(0) && census.answering().next().is_none();
+        if census.needs_driver() && !cpu_node {
+            self.judge_driver(survey, &census, now, &mut findings);
+        }
+        self.judge_gpus(survey, &census, settings, now, &mut findings);
+        self.judge_host(survey, &census, &mut findings);
+
+        let Findings {
+            mut checks,
+            settling,
+            retry_soon,
+            ..
+        } = findings;
+        self.streaks = streaks;
+        let site_checks = self.boot.site_checks.iter();
+        checks.extend(site_checks.map(|(name, run)| site::judge(name, &run.command, &run.answer)));
+        Assessment {
+            gpus: census.gpus(survey, &self.cards),
+            checks,
+            versions: self.versions.all(),
+            driver_answers: census.answering().next().is_some() && survey.driver.trouble.is_none(),
+            settling,
+            next_poll: next_poll(&census, settings, retry_soon, settling),
+        }
+    }
+
+    pub fn inventory(&self) -> Inventory {
+        Inventory {
+            cards: self
+                .cards
+                .0
+                .iter()
+                .map(|known| known.card.clone())
+                .collect(),
+            changes: self.cards.changes(),
+        }
+    }
+
+    /// Takes the node's cards, links and ports as they are, and gives the cards that have gone.
+    pub fn accept_inventory(&mut self) -> Vec<Subject> {
+        self.infiniband_up.clear();
+        self.cards.accept()
+    }
+
+    fn remember(&mut self, survey: &Survey, settings: &Settings, now: Moment) {
+        if self.boot.id != survey.boot_id {
+            self.boot = Boot {
+                id: survey.boot_id.clone(),
+                ..Boot::default()
+            };
+            for known in &mut self.cards.0 {
+                known.history.this_boot = Counters::default();
+            }
+        }
+        self.versions.update(survey);
+        self.boot.remember(survey, settings, now.uptime);
+
+        let first_sight = self.cards.0.is_empty();
+        let listed = survey.driver.files.iter().flat_map(|files| &files.cards);
+        for (&pci, card) in listed {
+            if let Some(Ok(gpu)) = survey.driver.gpus.get(&pci) {
+                let card = InventoryCard {
+                    uuid: gpu.uuid.clone(),
+                    pci,
+                    name: gpu.name.clone(),
+                    serial: gpu.serial.clone(),
+                    vbios: gpu.vbios.clone(),
+                    minor: card.minor,
+                    nvml_index: gpu.nvml_index,
+                    cuda_index: self.boot.cuda_device(pci).map(|device| device.ordinal),
+                    present: true,
+                };
+                self.cards.see(card, first_sight);
+            }
+        }
+    }
+
+    fn judge_driver(
+        &mut self,
+        survey: &Survey,
+        census: &Census,
+        now: Moment,
+        findings: &mut Findings,
+    ) {
+        let node = &Subject::NODE;
+        let loaded = survey
+            .driver
+            .files
+            .as_ref()
+            .filter(|files| files.version.is_some());
+        if let Some(files) = loaded {
+            findings.add(CheckName::DeviceNodes, node, devices::judge(files));
+        }
+        driver::judge(survey, census, findings);
+
+        let probe = self.boot.cuda.as_ref();
+        let devices = probe.and_then(|probe| probe.answer.as_ref().ok());
+        findings.add(
+            CheckName::DriverVersion,
+            node,
+            self.versions.judge(survey, devices.is_some()),
+        );
+        cuda::judge(probe, survey, census, findings);
+
+        let watchdog = devices.is_some_and(|all| all.values().any(|device| device.kernel_timeout));
+        if watchdog || !findings.passed(CheckName::Cuda) {
+            self.boot.cuda_passed = None;
+        } else if survey.cuda.is_some() {
+            self.boot.cuda_passed = Some(now.uptime);
+        }
+    }
+
+    fn judge_gpus(
+        &mut self,
+        survey: &Survey,
+        census: &Census,
+        settings: &Settings,
+        now: Moment,
+        findings: &mut Findings,
+    ) {
+        let bus = survey.host.bus.as_ref();
+        let nvlinks = census
+            .answering()
+            .filter_map(|(_, gpu)| gpu.nvlinks_active.value());
+        let most_nvlinks = nvlinks.max().unwrap_or(0);
+        for known in self.cards.0.iter_mut().filter(|known| !known.superseded) {
+            let pci = known.card.pci;
+            let Some(&Slot::Answers(gpu)) = census.0.get(&pci) else {
+                continue;
+            };
+            let on_bus = bus.and_then(|bus| bus.gpus.get(&pci));
+            let look = Look {
+                gpu,
+                pci,
+                subject: known.card.subject(),
+                settings,
+                uptime: now.uptime,
+                slot_width: on_bus.and_then(|card| card.slot_width),
+                switched: bus.is_some_and(|bus| bus.switches > 0),
+                most_nvlinks,
+                in_container: survey
+                    .driver
+                    .files
+                    .as_ref()
+                    .is_some_and(|files| files.in_container),
+            };
+            let mut nodes = on_bus
+                .map(|card| card.drm_nodes.clone())
+                .unwrap_or_default();
+            nodes.extend(known.card.minor.map(devices::gpu_path));
+            let watchdog = self
+                .boot
+                .cuda_device(pci)
+                .is_some_and(|device| device.kernel_timeout);
+            let headless = headless::on_gpu(gpu, &nodes, watchdog, survey.host.services.as_ref());
+            findings.add(CheckName::Headless, &look.subject, headless);
+            memory_errors::judge(&look, &mut known.history, findings);
+            thermal::judge(&look, findings);
+            links::judge(&look, &mut known.history, findings);
+            modes::judge(&look, findings);
+        }
+    }
+
+    fn judge_host(&mut self, survey: &Survey, census: &Census, findings: &mut Findings) {
+        let (host, node) = (&survey.host, &Subject::NODE);
+        if let Some(services) = host.services.as_ref().filter(|_| census.needs_driver()) {
+            findings.add(
+                CheckName::HeadlessBoot,
+                node,
+                headless::at_next_boot(services),
+            );
+            if host.bus.as_ref().is_some_and(|bus| bus.switches > 0) {
+                let finding = links::fabric_manager(services, &self.versions);
+                findings.add_with(Patience::Training, CheckName::FabricManager, node, finding);
+            }
+        }
+        let infiniband = match &host.infiniband {
+            Some(ports) => links::infiniband(ports, &mut self.infiniband_up),
+            None => Finding::Unknown(format!(
+                "cannot read the ports: {}",
+                host.trouble.as_deref().unwrap_or("no answer")
+            )),
+        };
+        findings.add_with(Patience::Training, CheckName::Infiniband, node, infiniband);
+        if !self.cards.0.is_empty() {
+            findings.add(CheckName::Inventory, node, self.inventory_finding());
+        }
+    }
+
+    fn inventory_finding(&self) -> Finding {
+        let changes: Vec<String> = self
+            .cards
+            .changes()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        if changes.is_empty() {
+            return Finding::Pass("as accepted".into());
+        }
+        Finding::Warn(format!(
+            "{}; if that is intended, run `gpunodectl inventory accept`",
+            changes.join("; ")
+        ))
+    }
+}
+
+impl Boot {
+    fn remember(&mut self, survey: &Survey, settings: &Settings, uptime: Duration) {
+        if survey.cuda.is_some() {
+            self.cuda.clone_from(&survey.cuda);
+        }
+        if survey.toolkits.is_some() {
+            self.toolkits_read = Some(uptime);
+        }
+        let mut inforoms = survey
+            .driver
+            .gpus
+            .values()
+            .flatten()
+            .map(|gpu| &gpu.inforom_valid);
+        if inforoms
+            .clone()
+            .any(|valid| matches!(valid, Some(Reading::Failed(_))))
+        {
+            self.inforom_read = None;
+        } else if inforoms.any(Option::is_some) {
+            self.inforom_read = Some(uptime);
+        }
+        self.site_checks
+            .retain(|name, _| settings.site_checks.contains_key(name));
+        for (name, check) in &settings.site_checks {
+            if let Some(answer) = survey.site_checks.get(name) {
+                let (command, answer) = (check.command.clone(), answer.clone());
+                self.site_checks.insert(
+                    name.clone(),
+                    SiteRun {
+                        command,
+                        answer,
+                        at: uptime,
+                    },
+                );
+            }
+        }
+    }
+
+    fn cuda_device(&self, pci: PciAddress) -> Option<CudaDevice> {
+        self.cuda.as_ref()?.answer.as_ref().ok()?.get(&pci).copied()
+    }
+}
+
+fn next_poll(census: &Census, settings: &Settings, retry_soon: bool, settling: bool) -> Duration {
+    let restarts = |gpu: &GpuSurvey| gpu.persistence_mode == Reading::Value(false);
+    if retry_soon {
+        settings.interval.0.min(RETRY)
+    } else if !settling && census.answering().any(|(_, gpu)| restarts(gpu)) {
+        settings
+            .interval
+            .max(settings.interval_without_persistence)
+            .0
+    } else {
+        settings.interval.0
+    }
+}

@@ -1,0 +1,131 @@
+//! Settings of a GPU, which gpunode reports and never changes.
+
+use super::{
+    CheckName,
+    findings::{Finding, Findings, Patience, passing},
+    memory::Look,
+    survey::{ComputeMode, Mode, Reading},
+};
+use crate::{finding::Blame, text::counted};
+
+pub(super) fn judge(look: &Look, findings: &mut Findings) {
+    let subject = &look.subject;
+    findings.add(CheckName::EccMode, subject, ecc(look));
+    findings.add(CheckName::MigMode, subject, mig(look));
+    findings.add(CheckName::ComputeMode, subject, compute(look));
+    findings.add(CheckName::PersistenceMode, subject, persistence(look));
+    findings.add_with(
+        Patience::LastingWarning,
+        CheckName::IdleMemory,
+        subject,
+        idle_memory(look),
+    );
+}
+
+fn on_or_off(on: bool) -> &'static str {
+    if on { "on" } else { "off" }
+}
+
+/// What is wrong with a mode that `nvidia-smi OPTION` sets, if anything is.
+fn amiss(look: &Look, option: &str, mode: Mode, expected: Option<bool>) -> Option<Finding> {
+    let current = on_or_off(mode.current);
+    let set = |on| format!("`nvidia-smi -i {} {option} {}`", look.pci, u8::from(on));
+    match expected {
+        Some(on) if on != mode.current => Some(Finding::Fail(
+            format!("{current}, but the config expects it {}", on_or_off(on)),
+            passing(
+                Blame::Configuration,
+                "config",
+                format!("run {}, then reset the GPU", set(on)),
+            ),
+        )),
+        _ if mode.pending != mode.current => Some(Finding::Warn(format!(
+            "{current}, but the next reset turns it {}; {} takes that back",
+            on_or_off(mode.pending),
+            set(mode.current)
+        ))),
+        _ => None,
+    }
+}
+
+fn ecc(look: &Look) -> Finding {
+    let expected = look.settings.expect_ecc;
+    Finding::of(&look.gpu.ecc_mode, |mode| {
+        amiss(look, "-e", mode, expected).unwrap_or_else(|| match (mode.current, expected) {
+            (false, None) => Finding::Warn(format!(
+                "off, so memory errors go unseen; run `nvidia-smi -i {} -e 1` and reset the GPU, \
+                 or set monitor.expect-ecc = false",
+                look.pci
+            )),
+            (current, _) => Finding::Pass(on_or_off(current).into()),
+        })
+    })
+}
+
+fn mig(look: &Look) -> Finding {
+    let instances = look.gpu.mig_instances.len();
+    Finding::of(&look.gpu.mig_mode, |mode| {
+        amiss(look, "-mig", mode, look.settings.expect_mig).unwrap_or_else(|| match mode.current {
+            false => Finding::Pass("off".into()),
+            true if instances == 0 => Finding::Warn(
+                "on, with no instance to run jobs in; create some with `nvidia-smi mig -cgi PROFILE -C`".into(),
+            ),
+            true => Finding::Pass(format!("on, with {}", counted(instances, "instance"))),
+        })
+    })
+}
+
+fn compute(look: &Look) -> Finding {
+    let set = |mode: ComputeMode| {
+        let word = mode.word().to_uppercase().replace('-', "_");
+        format!("run `nvidia-smi -i {} -c {word}`", look.pci)
+    };
+    Finding::of(&look.gpu.compute_mode, |mode| {
+        match look.settings.expect_compute_mode {
+            Some(expected) if expected != mode => Finding::Fail(
+                format!("{mode}, but the config expects {expected}"),
+                passing(Blame::Configuration, "config", set(expected)),
+            ),
+            // Some prologs open a GPU for the job that was given it.
+            None if mode == ComputeMode::Prohibited => Finding::Warn(format!(
+                "prohibited, so no job can use it; {}",
+                set(ComputeMode::Default)
+            )),
+            _ => Finding::Pass(mode.to_string()),
+        }
+    })
+}
+
+fn persistence(look: &Look) -> Finding {
+    Finding::of(&look.gpu.persistence_mode, |on| match on {
+        true => Finding::Pass("on".into()),
+        false => Finding::Warn(format!(
+            "off, so every job and poll starts the GPU afresh, and polls come only every {}; run \
+             `systemctl enable --now nvidia-persistenced`",
+            look.settings
+                .interval_without_persistence
+                .max(look.settings.interval)
+        )),
+    })
+}
+
+/// Only a warning: where GPU memory is a NUMA node, the page cache counts as used.
+fn idle_memory(look: &Look) -> Finding {
+    let gpu = look.gpu;
+    let in_use = |pids: &Reading<Vec<u32>>| pids.value().is_none_or(|pids| !pids.is_empty());
+    if in_use(&gpu.compute_processes) || in_use(&gpu.graphics_processes) || gpu.mig_enabled() {
+        return Finding::Skipped("the GPU may be in use".into());
+    }
+    Finding::of(&gpu.memory_used_bytes, |bytes| {
+        let detail = format!("{} MiB in use with no process", bytes >> 20);
+        match bytes >> 20 > look.settings.idle_memory_mib {
+            false => Finding::Pass(detail),
+            true if look.in_container => {
+                Finding::Skipped("a container cannot see every process".into())
+            }
+            true => Finding::Warn(format!(
+                "{detail}; see `gpunodectl holders`, or reset the GPU"
+            )),
+        }
+    })
+}

@@ -1,0 +1,32 @@
+//! A site's own checks, which exit as Nagios plugins do.
+
+use super::{
+    findings::{Finding, passing},
+    survey::SiteAnswer,
+};
+use crate::{
+    finding::{Blame, Check, Subject},
+    text::shorten,
+};
+
+/// A command that breaks or hangs says nothing about the node, so only status 2 drains.
+pub(super) fn judge(name: &str, command: &str, answer: &SiteAnswer) -> Check {
+    let finding = match answer {
+        Err(cause) => Finding::Unknown(cause.clone()),
+        Ok((status, line)) => {
+            // Performance data follows the bar.
+            let text = match line.split('|').next().unwrap_or_default().trim() {
+                "" => format!("exit status {status}"),
+                text => shorten(text, 300),
+            };
+            let action = format!("mend what `{}` reports", shorten(command, 200));
+            match status {
+                0 => Finding::Pass(text),
+                1 => Finding::Warn(text),
+                2 => Finding::Fail(text, passing(Blame::Configuration, "inspect", action)),
+                _ => Finding::Unknown(text),
+            }
+        }
+    };
+    finding.into_check(&format!("site-{name}"), Subject::NODE)
+}

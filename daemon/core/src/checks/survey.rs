@@ -1,0 +1,300 @@
+//! What one passive look at the node gathers, unjudged. `None` is a part that was not looked at.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Occasion, devices::NodeState};
+use crate::{pci::PciAddress, time::Period};
+
+/// What the next survey should look at.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SurveyRequest {
+    pub occasion: Occasion,
+    /// The CUDA probe is left out if the driver's fingerprint is still this.
+    pub cuda_passed_with: Option<u64>,
+    /// The versions on disk are left out if their files' stamp is still this.
+    pub installed_stamp: Option<String>,
+    pub inforom: bool,
+    pub toolkits: bool,
+    pub site_checks: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub occasion: Occasion,
+    pub boot_id: String,
+    pub host: Host,
+    pub driver: Driver,
+    pub cuda: Option<CudaProbe>,
+    pub toolkits: Option<Result<BTreeMap<String, String>, String>>,
+    pub site_checks: BTreeMap<String, SiteAnswer>,
+}
+
+/// Why a worker did not finish.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trouble {
+    Hung(Period),
+    /// A signal ended it, which only NVIDIA's libraries can cause.
+    Crashed(String),
+    Unkillable {
+        pid: u32,
+    },
+    /// A failure of gpunode's own.
+    Blind(String),
+}
+
+/// What can be learnt without the NVIDIA driver.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub bus: Option<Bus>,
+    pub services: Option<Services>,
+    pub installed: Option<Installed>,
+    /// Whether each port, such as `mlx5_0/1`, is active.
+    pub infiniband: Option<BTreeMap<String, bool>>,
+    /// Why parts are missing.
+    pub trouble: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bus {
+    pub gpus: BTreeMap<PciAddress, PciCard>,
+    /// NVSwitches that this machine's driver runs.
+    pub switches: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PciCard {
+    pub driver: Option<String>,
+    /// Its configuration space reads as all ones.
+    pub silent: bool,
+    /// The most lanes that the port above it has.
+    pub slot_width: Option<u32>,
+    /// Such as `/dev/dri/card1`.
+    pub drm_nodes: Vec<String>,
+}
+
+impl PciCard {
+    /// Whether it is set aside for a virtual machine.
+    pub fn is_passed_through(&self) -> bool {
+        (self.driver.as_deref()).is_some_and(|name| name.contains("vfio") || name == "pci-stub")
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Services {
+    pub display_servers: Vec<Process>,
+    pub fabric_manager_runs: bool,
+    /// Whether other users' processes, or the host's, are out of sight.
+    pub processes_hidden: bool,
+    /// The enabled unit, such as `gdm.service`.
+    pub display_manager: Option<String>,
+    pub boots_graphical: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub name: String,
+    /// The NVIDIA and DRM device nodes that it holds.
+    pub devices: Vec<String>,
+}
+
+/// Versions on disk.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    pub stamp: String,
+    pub module: Option<String>,
+    pub fabric_manager: Option<String>,
+}
+
+/// What the driver said, in the order in which it was asked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Driver {
+    pub files: Option<DriverFiles>,
+    pub libraries: Option<Libraries>,
+    pub nvml: Option<Result<(), NvmlFailure>>,
+    pub gpus: BTreeMap<PciAddress, Result<GpuSurvey, GpuFailure>>,
+    pub trouble: Option<Trouble>,
+}
+
+impl Driver {
+    /// Changes whenever the CUDA probe might give another answer.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.files, &self.libraries).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+/// /proc/driver/nvidia and /dev.
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct DriverFiles {
+    /// `None` if the module is not loaded.
+    pub version: Option<String>,
+    pub cards: BTreeMap<PciAddress, DriverCard>,
+    pub nodes: Vec<NodeState>,
+    /// Whether there is a /dev/char, which only machines with udev have.
+    pub links_expected: bool,
+    pub in_container: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct DriverCard {
+    pub minor: Option<u32>,
+    pub uuid: Option<String>,
+    pub model: String,
+    pub excluded: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Libraries {
+    pub nvml: Option<String>,
+    pub libcuda: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NvmlFailure {
+    NoLibrary,
+    VersionMismatch,
+    Other(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GpuFailure {
+    Lost,
+    NeedsReset,
+    Other(String),
+}
+
+/// One answer from NVML.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading<T> {
+    #[default]
+    Unsupported,
+    Failed(String),
+    Value(T),
+}
+
+impl<T: Clone> Reading<T> {
+    pub fn value(&self) -> Option<T> {
+        match self {
+            Self::Value(value) => Some(value.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// NVML's readings of one GPU. Counts run from the last reset unless they say otherwise.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuSurvey {
+    pub uuid: String,
+    pub name: String,
+    pub serial: Option<String>,
+    pub vbios: Option<String>,
+    pub nvml_index: Option<u32>,
+    pub compute_processes: Reading<Vec<u32>>,
+    pub graphics_processes: Reading<Vec<u32>>,
+    pub display_active: Reading<bool>,
+    pub temperature_c: Reading<u32>,
+    pub slowdown_temperature_c: Option<u32>,
+    pub clock_reasons: Reading<u64>,
+    pub power_w: Option<f64>,
+    pub power_limit_w: Option<f64>,
+    pub sm_clock_mhz: Option<u32>,
+    /// In a low performance state, in which links may narrow to save power.
+    pub dozing: bool,
+    pub memory_total_bytes: Option<u64>,
+    pub memory_used_bytes: Reading<u64>,
+    pub ecc_corrected: Reading<u64>,
+    pub ecc_uncorrected: Reading<u64>,
+    pub remapped_rows: Reading<RemappedRows>,
+    /// In the card's life.
+    pub retired_pages: Reading<u64>,
+    pub retirement_pending: Reading<bool>,
+    pub sram_threshold_exceeded: Reading<bool>,
+    pub repair_pending: Reading<bool>,
+    pub recovery_action: Reading<u64>,
+    pub inforom_valid: Option<Reading<bool>>,
+    pub pcie_width: Reading<u32>,
+    pub pcie_max_width: Option<u32>,
+    pub pcie_replays: Reading<u64>,
+    pub nvlinks_active: Reading<u32>,
+    pub nvlink_errors: Reading<u64>,
+    pub fabric: Reading<Fabric>,
+    pub ecc_mode: Reading<Mode>,
+    pub mig_mode: Reading<Mode>,
+    pub mig_instances: Vec<String>,
+    pub compute_mode: Reading<ComputeMode>,
+    pub persistence_mode: Reading<bool>,
+}
+
+impl GpuSurvey {
+    pub(super) fn busy(&self) -> bool {
+        matches!(&self.compute_processes, Reading::Value(pids) if !pids.is_empty())
+    }
+
+    pub fn mig_enabled(&self) -> bool {
+        self.mig_mode.value().is_some_and(|mode| mode.current)
+    }
+}
+
+/// In the card's life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemappedRows {
+    pub corrected: u32,
+    pub uncorrected: u32,
+    pub pending: bool,
+    pub failed: bool,
+}
+
+/// A setting that changes at the next reset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mode {
+    pub current: bool,
+    pub pending: bool,
+}
+
+words! {
+    pub enum ComputeMode {
+        Default = "default",
+        ExclusiveProcess = "exclusive-process",
+        Prohibited = "prohibited",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fabric {
+    Joining,
+    /// With NVML's error code.
+    Refused(u32),
+    Unhealthy,
+    Limited,
+    Joined,
+}
+
+/// What CUDA showed an ordinary user.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CudaProbe {
+    pub fingerprint: u64,
+    pub answer: Result<BTreeMap<PciAddress, CudaDevice>, CudaFailure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CudaDevice {
+    pub ordinal: u32,
+    pub kernel_timeout: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CudaFailure {
+    NoLibrary,
+    Error { code: u32, name: String },
+    Worker(Trouble),
+}
+
+/// A site command's exit status and the first line that it printed, or why there is none.
+pub type SiteAnswer = Result<(i32, String), String>;

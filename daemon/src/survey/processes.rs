@@ -1,0 +1,40 @@
+//! Processes, and the GPU devices that they hold.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use gpunode_core::text::one_line;
+
+use super::files;
+
+/// Every process's pid and name. The kernel cuts names to 15 bytes.
+pub(super) fn all(proc: &Path) -> impl Iterator<Item = (u32, String)> {
+    files::names(proc).into_iter().filter_map(move |entry| {
+        let pid = entry.parse().ok()?;
+        // One read and no stat: every poll does this for every process.
+        let mut name = [0; 64];
+        let mut file = fs::File::open(proc.join(entry).join("comm")).ok()?;
+        let length = file.read(&mut name).ok()?;
+        Some((pid, one_line(&String::from_utf8_lossy(&name[..length]))))
+    })
+}
+
+/// The device that a path in /proc names, if it is NVIDIA's or a DRM one.
+pub(super) fn gpu_device(path: &str) -> Option<String> {
+    let path = path.trim_end_matches(" (deleted)");
+    (path.starts_with("/dev/nvidia") || path.starts_with("/dev/dri/")).then(|| one_line(path))
+}
+
+/// Goes by the links' names: a `stat` of a job's files could wait on a dead file server.
+pub(super) fn open_devices(process: &Path) -> io::Result<BTreeSet<String>> {
+    let targets = fs::read_dir(process.join("fd"))?
+        .flatten()
+        .filter_map(|entry| fs::read_link(entry.path()).ok());
+    Ok(targets
+        .filter_map(|target| gpu_device(target.to_str()?))
+        .collect())
+}
