@@ -1,20 +1,60 @@
 //! Probes every route by which users' code reaches a GPU, and the site's MPI.
+//!
+//! The driver's JIT comes first, and tells each GPU's architecture. Each toolkit then compiles
+//! once for each architecture while no GPU is held, and the GPUs load what it made. Whatever
+//! comes from a toolkit or an MPI runs in a worker, as an ordinary user.
 
-use std::collections::BTreeMap;
+mod compile;
+mod mpi;
+mod probe;
+mod scratch;
+mod toolkits;
+mod trials;
+
+use std::{ffi::OsString, time::Instant};
 
 use gpunode_core::{
+    finding::Outcome,
     gpu::Gpu,
-    job::{JobPlan, TestResult},
+    job::{JobPlan, Test, TestResult},
+    toolchain::{self, RouteTable, Trial},
 };
+use gpunode_kernels::{
+    driver::CudaError,
+    toolchain::{CudaDevice, Device, source},
+};
+use serde_json::json;
+
+pub(crate) use mpi::run as run_mpi;
+pub(crate) use toolkits::versions as toolkit_versions;
 
 use crate::{Context, Stop, platform::Machine, worker::Entry};
 
-pub(crate) const TASKS: &[Entry] = &[];
+pub(crate) const TASKS: &[Entry] = &[
+    Entry::of::<toolkits::Find>(),
+    Entry::of::<compile::Compile>(),
+    Entry::of::<probe::Probe>(),
+    Entry::of::<mpi::Probe>(),
+];
 
 /// The devices and compilers under the probes.
-pub trait Probes {}
+pub trait Probes {
+    /// The first GPU that `CUDA_VISIBLE_DEVICES` names.
+    fn open_for_probes(&self) -> Result<Box<dyn Device>, CudaError>;
 
-impl Probes for Machine {}
+    /// Where to look for compilers and launchers, in the form of `PATH`.
+    fn program_path(&self) -> OsString;
+}
+
+impl Probes for Machine {
+    fn open_for_probes(&self) -> Result<Box<dyn Device>, CudaError> {
+        Ok(Box::new(CudaDevice::open()?))
+    }
+
+    fn program_path(&self) -> OsString {
+        std::env::var_os("PATH").unwrap_or_default()
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Routes {
@@ -24,25 +64,70 @@ pub(crate) enum Routes {
 
 /// One `toolchain` result for each of `gpus` or its MIG instances. It reserves them itself.
 pub(crate) fn run(
-    _context: &Context,
-    _plan: &JobPlan,
-    _gpus: &[Gpu],
-    _routes: Routes,
-    _stop: &Stop,
+    context: &Context,
+    plan: &JobPlan,
+    gpus: &[Gpu],
+    routes: Routes,
+    stop: &Stop,
 ) -> Vec<TestResult> {
-    Vec::new()
+    let start = Instant::now();
+    let cuda = plan.request.cuda.as_deref();
+    let found = match routes {
+        Routes::DriverJit => Ok(Vec::new()),
+        Routes::All => toolkits::find(context, cuda, stop),
+    };
+    if let (Some(_), Ok([named])) = (cuda, found.as_deref())
+        && let Some(problem) = &named.problem
+    {
+        let reason = format!("--cuda {}: {problem}", named.toolkit.folder);
+        return gpus.iter().map(|gpu| skipped(gpu, &reason)).collect();
+    }
+
+    let trials = trials::run(context, plan.seed, gpus, found, stop);
+    let mut results = toolchain::judge(&trials, &context.config.toolchain);
+    for (result, trial) in results.iter_mut().zip(&trials) {
+        result.seconds = start.elapsed().as_secs_f64();
+        let complete = routes == Routes::All && cuda.is_none();
+        result.metrics.insert("complete".into(), complete.into());
+        result.replay = Some(replay(plan, trial, routes));
+        let reproducer = reproducer(&trial.table, plan.seed);
+        result
+            .evidence
+            .extend(reproducer.map(|found| ("reproducer".into(), found)));
+    }
+    let undivided = gpus.iter().filter(|gpu| trials::targets(gpu).is_empty());
+    results.extend(undivided.map(|gpu| skipped(gpu, "MIG is on, and there is no instance")));
+    results
 }
 
-/// The `mpi` results.
-pub(crate) fn run_mpi(_context: &Context, _plan: &JobPlan, _stop: &Stop) -> Vec<TestResult> {
-    Vec::new()
+fn skipped(gpu: &Gpu, reason: &str) -> TestResult {
+    TestResult::new(Test::Toolchain, gpu.subject(), Outcome::Skipped, reason)
 }
 
-/// `toolkit DIR` and its version, for each toolkit. It reads files and runs nothing, but a
-/// shared disk can block, so only workers call it.
-pub(crate) fn toolkit_versions(
-    _platform: &dyn crate::platform::Platform,
-    _settings: &gpunode_core::toolchain::Settings,
-) -> BTreeMap<String, String> {
-    BTreeMap::new()
+fn replay(plan: &JobPlan, trial: &Trial, routes: Routes) -> String {
+    let seed = plan.seed.to_string();
+    let mut words = vec!["gpunodectl", "diag", "toolchain", "--seed", &seed];
+    words.extend(trial.subject.gpu.iter().flat_map(|gpu| ["--gpu", gpu]));
+    if routes == Routes::All {
+        words.extend(plan.request.cuda.iter().flat_map(|cuda| ["--cuda", cuda]));
+    }
+    shlex::try_join(words).unwrap_or_default()
+}
+
+/// The source and the command that show the table's first wrong answer without gpunode.
+fn reproducer(table: &RouteTable, seed: u64) -> Option<serde_json::Value> {
+    table.routes.iter().find_map(|route| {
+        let (_, wrong) = route.wrong_answers().next()?;
+        let nvcc = match &route.toolkit {
+            Some(toolkit) => format!("{}/bin/nvcc", toolkit.folder),
+            None => "nvcc".to_owned(),
+        };
+        let options = compile::nvcc_options(route.method, table.architecture).join(" ");
+        let nvcc = shlex::try_quote(&nvcc).ok()?;
+        Some(json!({
+            "route": route.to_string(),
+            "source": source::reproducer(wrong, seed)?,
+            "command": format!("{nvcc} {options} reproducer.cu -o reproducer && ./reproducer"),
+        }))
+    })
 }

@@ -1,5 +1,91 @@
 //! The device under the toolchain probes, with plantable wrong answers.
+//!
+//! It answers from the host's references, so it shows what gpunode makes of a wrong answer, and
+//! nothing about the kernels. Toolkits are real files, which the real code finds and runs.
+
+mod device;
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use gpunode_core::toolchain::{Family, Method};
+use gpunode_kernels::{driver::CudaError, toolchain::Device};
+use gpunoded::platform::Platform;
+use serde::{Deserialize, Serialize};
 
 use crate::node::SimNode;
 
-impl gpunoded::toolchain::Probes for SimNode {}
+const PLANTS: &str = "/simulation/probe-plants.json";
+
+/// Writes its own path where the code would be, which tells the device whose code it loads.
+const NVCC: &str = r#"#!/bin/sh
+for output; do :; done
+echo "$0" >"$output"
+"#;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// The same wrong answer every time.
+    #[default]
+    Stable,
+    /// Another wrong answer every time.
+    Moving,
+    /// A kernel faults, which spoils its context.
+    Fault,
+    Hang,
+    Crash,
+    /// The GPU gives no context, with this CUDA error.
+    NoContext(u32),
+}
+
+/// A planted fault. What it leaves out matches anything.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Plant {
+    pub effect: Effect,
+    /// A UUID.
+    pub gpu: Option<String>,
+    pub toolkit: Option<PathBuf>,
+    pub method: Option<Method>,
+    pub family: Option<Family>,
+}
+
+impl SimNode {
+    /// Replaces all the faults under the probes.
+    pub fn plant_under_probes(&self, plants: &[Plant]) -> io::Result<()> {
+        write(&self.path(PLANTS), &serde_json::to_string(plants)?)
+    }
+
+    /// Installs a toolkit with an nvcc and a cuBLAS in the node's `folder`, and gives its real path.
+    pub fn install_toolkit(&self, folder: &str, version: &str) -> io::Result<PathBuf> {
+        let toolkit = self.path(folder);
+        let record = format!("CUDA Version {version}\n");
+        write(&toolkit.join("version.txt"), &record)?;
+        write(&toolkit.join("lib64/libcublas.so"), "simulated\n")?;
+        write(&toolkit.join("bin/nvcc"), NVCC)?;
+        fs::set_permissions(toolkit.join("bin/nvcc"), PermissionsExt::from_mode(0o755))?;
+        toolkit.canonicalize()
+    }
+}
+
+fn write(file: &Path, text: &str) -> io::Result<()> {
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(file, text)
+}
+
+impl gpunoded::toolchain::Probes for SimNode {
+    fn open_for_probes(&self) -> Result<Box<dyn Device>, CudaError> {
+        let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+        let planted = fs::read(self.path(PLANTS)).unwrap_or_default();
+        let mut plants: Vec<Plant> = serde_json::from_slice(&planted).unwrap_or_default();
+        plants.retain(|plant| plant.gpu.is_none() || plant.gpu == visible);
+        Ok(Box::new(device::CpuDevice::open(plants)?))
+    }
+
+    fn program_path(&self) -> OsString {
+        self.path("/usr/bin").into()
+    }
+}

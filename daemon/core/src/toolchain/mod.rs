@@ -1,25 +1,20 @@
 //! Judges the answers of the toolchain and MPI probes.
 
-use serde::{Deserialize, Serialize};
+mod blame;
+mod judge;
+mod known_bad;
+pub mod mpi;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod version;
 
-/// The `[toolchain]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {}
-
-impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
-    }
-}
-
-/// The `[mpi]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct MpiSettings {}
-
-impl MpiSettings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
-    }
-}
+pub use judge::{Obstacle, Trial, judge};
+pub use known_bad::KnownBad;
+pub use settings::{MpiSettings, Settings};
+pub use table::{
+    Cause, Failure, Family, FamilyResult, Method, RouteResult, RouteTable, Stage, Toolkit,
+    WrongAnswer,
+};
+pub use version::Version;
