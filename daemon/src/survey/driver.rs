@@ -122,7 +122,6 @@ pub(super) fn driver_files(platform: &dyn Platform, root: &Path) -> DriverFiles 
         params: text("nvidia/params"),
         capabilities: (capabilities.iter())
             .flat_map(|folder| files_under(drivers.join(folder)))
-            .map(files::text)
             .collect(),
         switch_permissions: text("nvidia-nvswitch/permissions"),
         nvlink_permissions: text("nvidia-nvlink/permissions"),
@@ -173,12 +172,14 @@ fn cards(folder: &Path) -> BTreeMap<PciAddress, DriverCard> {
     cards.collect()
 }
 
-fn files_under(path: PathBuf) -> Vec<PathBuf> {
-    match fs::symlink_metadata(&path) {
-        Ok(found) if found.is_dir() => (files::names(&path).iter())
-            .flat_map(|name| files_under(path.join(name)))
-            .collect(),
-        Ok(_) => vec![path],
-        Err(_) => Vec::new(),
-    }
+/// The name and text of every file in a tree.
+fn files_under(folder: PathBuf) -> Vec<(String, String)> {
+    let entries = files::names(&folder).into_iter().flat_map(|name| {
+        let path = folder.join(&name);
+        match fs::symlink_metadata(&path) {
+            Ok(found) if found.is_dir() => files_under(path),
+            _ => vec![(name, files::text(path))],
+        }
+    });
+    entries.collect()
 }

@@ -191,6 +191,11 @@ impl<'a> Census<'a> {
         });
         let (problems, advice): (String, Vec<Advice>) = problems.unzip();
         let gpus = counted(found, "GPU");
+        if found >= expected && self.0.values().any(|&slot| slot == Slot::Unasked) {
+            return Finding::Skipped(format!(
+                "{gpus} on the bus, but the driver did not confirm them all"
+            ));
+        }
         if found == expected {
             return Finding::Pass(format!("{gpus}, as expected{problems}"));
         }

@@ -135,9 +135,9 @@ impl<'a> Findings<'a> {
             .push(finding.into_check(name.word(), subject.clone()));
     }
 
-    pub(super) fn passed(&self, name: CheckName) -> bool {
-        let passed = |check: &Check| check.name == name.word() && check.outcome == Outcome::Pass;
-        self.checks.iter().any(passed)
+    pub(super) fn is_clean(&self, name: CheckName) -> bool {
+        let mut named = self.checks.iter().filter(|check| check.name == name.word());
+        named.all(|check| check.outcome <= Outcome::Pass)
     }
 
     /// Counts a bad finding, and says why it does not stand yet.

@@ -37,9 +37,12 @@ pub(super) fn on_gpu(
         signs.push("a watchdog ends long kernels".into());
     }
     if signs.is_empty() {
-        return match services {
-            Some(_) => Finding::Pass("no display server, display or watchdog".into()),
-            None => Finding::Unknown("cannot look for display servers".into()),
+        return match (services, &gpu.display_active) {
+            (None, _) => Finding::Unknown("cannot look for display servers".into()),
+            (_, Reading::Failed(cause)) => {
+                Finding::Unknown(format!("cannot ask for a display: {cause}"))
+            }
+            _ => Finding::Pass("no display server, display or watchdog".into()),
         };
     }
     let manager = services.and_then(|services| services.display_manager.as_ref());

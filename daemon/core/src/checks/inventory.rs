@@ -90,7 +90,7 @@ pub(super) struct History {
     pub widest_link: u32,
     /// An operator has accepted the link, even if the slot has more lanes.
     pub link_accepted: bool,
-    pub most_nvlinks: u32,
+    pub most_nvlinks: Option<u32>,
     pub retired_pages: Level,
     pub remap_failed: Level,
     pub sram_threshold: Level,
@@ -157,7 +157,8 @@ impl Cards {
             known.accepted = true;
             known.accepted_vbios.clone_from(&known.card.vbios);
             known.history.link_accepted = true;
-            (known.history.widest_link, known.history.most_nvlinks) = (0, 0);
+            known.history.widest_link = 0;
+            known.history.most_nvlinks = known.history.most_nvlinks.map(|_| 0);
         }
         retired
     }

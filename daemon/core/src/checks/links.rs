@@ -11,7 +11,7 @@ use super::{
     findings::{Finding, Findings, Patience, passing},
     inventory::History,
     memory::Look,
-    survey::{Fabric, Services},
+    survey::{Fabric, Reading, Services},
     versions::Versions,
 };
 use crate::{finding::Blame, text::counted};
@@ -82,14 +82,21 @@ fn nvlinks(look: &Look, history: &mut History) -> Finding {
     if look.gpu.mig_enabled() {
         return Finding::Skipped("MIG turns NVLink off".into());
     }
-    Finding::of(&look.gpu.nvlinks_active, |active| {
-        history.most_nvlinks = history.most_nvlinks.max(active);
+    // A card whose links have all failed to train may deny having any.
+    let reading = match &look.gpu.nvlinks_active {
+        Reading::Unsupported if history.most_nvlinks.is_some() => &Reading::Value(0),
+        reading => reading,
+    };
+    Finding::of(reading, |active| {
+        let most = *history
+            .most_nvlinks
+            .insert(history.most_nvlinks.unwrap_or(0).max(active));
         let action = format!(
             "reset the GPUs or reboot; if links stay down, reseat the bridge or board; {OR_ACCEPT}"
         );
         let up = format!("{} up", counted(active as usize, "link"));
-        if active < history.most_nvlinks {
-            let detail = format!("{up}, of the {} that it had", history.most_nvlinks);
+        if active < most {
+            let detail = format!("{up}, of the {most} that it had");
             Finding::Fail(detail, passing(Blame::Hardware, "reset", action))
         } else if look.switched && active < look.most_nvlinks && !history.link_accepted {
             // Behind switches, every GPU is wired alike.
@@ -155,24 +162,24 @@ pub(super) fn fabric_manager(services: &Services, versions: &Versions) -> Findin
 
 pub(super) fn infiniband(
     ports: &BTreeMap<String, bool>,
-    were_up: &mut BTreeSet<String>,
+    were_up: &mut Option<BTreeSet<String>>,
 ) -> Finding {
-    let up = ports.iter().filter(|(_, active)| **active);
-    were_up.extend(up.map(|(port, _)| port.clone()));
+    for (port, _) in ports.iter().filter(|(_, active)| **active) {
+        were_up.get_or_insert_default().insert(port.clone());
+    }
+    let Some(were_up) = were_up else {
+        return Finding::Skipped("no port has been up".into());
+    };
     let down = were_up
         .iter()
         .filter(|port| ports.get(*port) != Some(&true));
     let down: Vec<&str> = down.map(String::as_str).collect();
-    match (were_up.len(), down.is_empty()) {
-        (0, _) => Finding::Skipped("no port has been up".into()),
-        (count, true) => Finding::Pass(format!("{} up", counted(count, "port"))),
-        (_, false) => Finding::Fail(
-            format!("no longer up: {}", down.join(" ")),
-            passing(
-                Blame::Hardware,
-                "inspect",
-                format!("check the cable, the switch and the subnet manager; {OR_ACCEPT}"),
-            ),
-        ),
+    if down.is_empty() {
+        return Finding::Pass(format!("{} up", counted(were_up.len(), "port")));
     }
+    let action = format!("check the cable, the switch and the subnet manager; {OR_ACCEPT}");
+    Finding::Fail(
+        format!("no longer up: {}", down.join(" ")),
+        passing(Blame::Hardware, "inspect", action),
+    )
 }

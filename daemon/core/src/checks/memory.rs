@@ -38,7 +38,8 @@ const RETRY: Duration = Duration::from_secs(2);
 #[serde(default)]
 pub struct Memory {
     cards: Cards,
-    infiniband_up: BTreeSet<String>,
+    /// `None` until a port has been up.
+    infiniband_up: Option<BTreeSet<String>>,
     versions: Versions,
     streaks: Streaks,
     boot: Boot,
@@ -167,7 +168,7 @@ impl Memory {
 
     /// Takes the node's cards, links and ports as they are, and gives the cards that have gone.
     pub fn accept_inventory(&mut self) -> Vec<Subject> {
-        self.infiniband_up.clear();
+        self.infiniband_up.iter_mut().for_each(BTreeSet::clear);
         self.cards.accept()
     }
 
@@ -232,7 +233,7 @@ impl Memory {
         cuda::judge(probe, survey, census, findings);
 
         let watchdog = devices.is_some_and(|all| all.values().any(|device| device.kernel_timeout));
-        if watchdog || !findings.passed(CheckName::Cuda) {
+        if watchdog || !findings.is_clean(CheckName::Cuda) || census.answering().next().is_none() {
             self.boot.cuda_passed = None;
         } else if survey.cuda.is_some() {
             self.boot.cuda_passed = Some(now.uptime);

@@ -141,11 +141,10 @@ fn uncorrected(look: &Look, raised: &mut Level) -> Finding {
 }
 
 fn remap_pending(look: &Look) -> Finding {
-    let lost_data = look
-        .gpu
-        .ecc_uncorrected
-        .value()
-        .is_some_and(|count| count > 0);
+    let lost_data = !matches!(
+        look.gpu.ecc_uncorrected,
+        Reading::Value(0) | Reading::Unsupported
+    );
     Finding::of(&look.gpu.remapped_rows, |rows| match rows.pending {
         true if lost_data => Finding::Fail(
             "a row with an uncorrectable error waits to be remapped".into(),

@@ -18,6 +18,8 @@ mod modes;
 mod settings;
 mod site;
 pub mod survey;
+#[cfg(test)]
+mod tests;
 mod thermal;
 mod versions;
 

@@ -234,7 +234,15 @@ pub struct GpuSurvey {
 
 impl GpuSurvey {
     pub(super) fn busy(&self) -> bool {
-        matches!(&self.compute_processes, Reading::Value(pids) if !pids.is_empty())
+        const IDLE_BYTES: u64 = 256 << 20;
+        match &self.compute_processes {
+            Reading::Value(pids) => !pids.is_empty(),
+            // Under MIG an ordinary user may not list them.
+            _ => self
+                .memory_used_bytes
+                .value()
+                .is_some_and(|used| used > IDLE_BYTES),
+        }
     }
 
     pub fn mig_enabled(&self) -> bool {

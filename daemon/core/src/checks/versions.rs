@@ -69,7 +69,9 @@ impl Versions {
 
     /// `cuda_works` excuses a libcuda of another version, which forward compatibility allows.
     pub(super) fn judge(&mut self, survey: &Survey, cuda_works: bool) -> Finding {
-        let (Some(nvml), Some(module)) = (&survey.driver.nvml, self.module.clone()) else {
+        let (Some(nvml @ (Ok(()) | Err(NvmlFailure::VersionMismatch))), Some(module)) =
+            (&survey.driver.nvml, self.module.clone())
+        else {
             return Finding::Skipped("the driver could not be asked".into());
         };
         let listed = self
@@ -78,7 +80,7 @@ impl Versions {
         let listed = listed.collect::<Vec<_>>().join(", ");
         let differing = |part: &Option<String>| part.clone().filter(|version| *version != module);
         let libcuda = differing(&self.libcuda).filter(|_| !cuda_works);
-        if *nvml == Err(NvmlFailure::VersionMismatch) || libcuda.is_some() {
+        if nvml.is_err() || libcuda.is_some() {
             let library = differing(&self.nvml).or(libcuda);
             let detail = format!("the driver's parts differ, so no new job can start: {listed}");
             return Finding::Fail(detail, self.remedy(&module, library, &survey.boot_id));

@@ -52,7 +52,9 @@ fn flaw(files: &DriverFiles, node: &NodeState) -> Option<String> {
         Some(file) => {
             node.repair().is_some() && (file.mode != wanted.file.mode || !file.is_open_to_all())
         }
-        None => wanted.role == Role::Switch || node.found != Found::Nothing,
+        None => {
+            matches!(wanted.role, Role::Switch | Role::Instance) || node.found != Found::Nothing
+        }
     };
     if matters {
         return Some(defect(node));

@@ -37,7 +37,9 @@ pub enum Role {
     UnifiedMemory,
     /// The fabric manager needs it.
     Switch,
-    /// Only tools and MIG need it.
+    /// Jobs need it to use one MIG instance.
+    Instance,
+    /// Only tools need it.
     Extra,
 }
 

@@ -13,7 +13,8 @@ pub struct Statement {
     /// /proc/devices.
     pub devices: String,
     pub params: String,
-    pub capabilities: Vec<String>,
+    /// Each file's name and text.
+    pub capabilities: Vec<(String, String)>,
     pub switch_permissions: String,
     pub nvlink_permissions: String,
     pub gpu_minors: Vec<u32>,
@@ -60,18 +61,17 @@ impl Statement {
         let uvm = self.major("nvidia-uvm");
         want(uvm, 0, "/dev/nvidia-uvm".into(), Role::UnifiedMemory, "");
         want(uvm, 1, "/dev/nvidia-uvm-tools".into(), Role::Extra, "");
-        for capability in &self.capabilities {
+        for (name, capability) in &self.capabilities {
+            let role = if name == "access" {
+                Role::Instance
+            } else {
+                Role::Extra
+            };
             // These grant privileges, so one that states no mode gets no node.
             let number = |name| number(capability, name);
             if let (Some(minor), Some(_)) = (number("DeviceFileMinor"), number("DeviceFileMode")) {
                 let path = format!("/dev/nvidia-caps/nvidia-cap{minor}");
-                want(
-                    self.major("nvidia-caps"),
-                    minor,
-                    path,
-                    Role::Extra,
-                    capability,
-                );
+                want(self.major("nvidia-caps"), minor, path, role, capability);
             }
         }
         // The driver registers these majors on machines with no switch too.

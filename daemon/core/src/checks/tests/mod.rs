@@ -1,0 +1,185 @@
+//! Rules that depend on time or on a sequence of surveys. The end-to-end suites cover the rest.
+
+mod counters;
+mod patience;
+mod schedule;
+
+use std::time::Duration;
+
+use super::{
+    devices::{Access, Found, NodeState, Statement},
+    survey::*,
+    *,
+};
+use crate::{config::Config, finding::Outcome, pci::PciAddress, time::Moment};
+
+const PCI: PciAddress = PciAddress {
+    domain: 0,
+    bus: 0x3b,
+    device: 0,
+    function: 0,
+};
+
+/// A node with one GPU, an hour after boot, whose next survey a test can alter.
+struct Node {
+    memory: Memory,
+    survey: Survey,
+    config: Config,
+    now: Moment,
+}
+
+impl Node {
+    fn healthy() -> Self {
+        let card = PciCard {
+            driver: Some("nvidia".into()),
+            ..PciCard::default()
+        };
+        let host = Host {
+            bus: Some(Bus {
+                gpus: [(PCI, card)].into(),
+                switches: 0,
+            }),
+            services: Some(Services::default()),
+            infiniband: Some(BTreeMap::new()),
+            ..Host::default()
+        };
+        let device = CudaDevice {
+            ordinal: 0,
+            kernel_timeout: false,
+        };
+        let cuda = CudaProbe {
+            fingerprint: 7,
+            answer: Ok([(PCI, device)].into()),
+        };
+        Self {
+            memory: Memory::default(),
+            survey: Survey {
+                host,
+                driver: healthy_driver(),
+                cuda: Some(cuda),
+                ..Survey::default()
+            },
+            config: Config::default(),
+            now: Moment {
+                wall: jiff::Timestamp::UNIX_EPOCH,
+                uptime: Duration::from_secs(3600),
+            },
+        }
+    }
+
+    fn gpu(&mut self) -> &mut GpuSurvey {
+        self.survey
+            .driver
+            .gpus
+            .get_mut(&PCI)
+            .unwrap()
+            .as_mut()
+            .unwrap()
+    }
+
+    /// The memory goes through its stored form each time, as if the daemon had restarted.
+    fn poll_after(&mut self, seconds: u64) -> Assessment {
+        self.now.uptime += Duration::from_secs(seconds);
+        self.memory = serde_json::from_str(&serde_json::to_string(&self.memory).unwrap()).unwrap();
+        self.memory.assess(&self.survey, &self.config, self.now)
+    }
+
+    fn outcome_after(&mut self, seconds: u64, name: &str) -> Outcome {
+        let checks = self.poll_after(seconds).checks;
+        checks
+            .iter()
+            .find(|check| check.name == name)
+            .unwrap()
+            .outcome
+    }
+
+    fn outcomes<const POLLS: usize>(&mut self, name: &str) -> [Outcome; POLLS] {
+        std::array::from_fn(|_| self.outcome_after(30, name))
+    }
+
+    fn reboot(&mut self) {
+        self.survey.boot_id.push('+');
+        self.now.uptime = Duration::ZERO;
+    }
+}
+
+fn healthy_driver() -> Driver {
+    let statement = Statement {
+        devices: "Character devices:\n195 nvidia-frontend\n511 nvidia-uvm\n".into(),
+        gpu_minors: vec![0],
+        ..Statement::default()
+    };
+    let nodes = statement.wanted().into_iter().map(|wanted| NodeState {
+        found: Found::Device(wanted.file),
+        access: Access::Allowed,
+        linked: true,
+        wanted,
+    });
+    let card = DriverCard {
+        minor: Some(0),
+        ..DriverCard::default()
+    };
+    let gpu = GpuSurvey {
+        uuid: "GPU-1".into(),
+        ..GpuSurvey::default()
+    };
+    Driver {
+        files: Some(DriverFiles {
+            version: Some("535.129.03".into()),
+            cards: [(PCI, card)].into(),
+            nodes: nodes.collect(),
+            ..DriverFiles::default()
+        }),
+        libraries: Some(Libraries::default()),
+        nvml: Some(Ok(())),
+        gpus: [(PCI, Ok(gpu))].into(),
+        trouble: None,
+    }
+}
+
+#[test]
+fn a_card_that_supports_no_reading_is_healthy() {
+    let assessment = Node::healthy().poll_after(30);
+    let worst = assessment.checks.iter().map(|check| check.outcome).max();
+    assert_eq!(worst, Some(Outcome::Pass), "{:#?}", assessment.checks);
+    assert!(assessment.driver_answers);
+}
+
+#[test]
+fn a_reading_that_fails_is_unknown_and_no_pass() {
+    let mut node = Node::healthy();
+    node.gpu().recovery_action = Reading::Failed("timeout".into());
+    assert_eq!(node.outcomes("recovery-action"), [Outcome::Unknown]);
+}
+
+#[test]
+fn a_skipped_check_neither_fails_nor_passes() {
+    let mut node = Node::healthy();
+    node.config.monitor.skip = vec![CheckName::RecoveryAction];
+    node.gpu().recovery_action = Reading::Value(1);
+    assert_eq!(node.outcomes("recovery-action"), [Outcome::Skipped]);
+}
+
+#[test]
+fn settings_out_of_range_name_their_key() {
+    for (text, key) in [
+        ("interval = '0s'", "monitor.interval:"),
+        ("confirmations = 0", "monitor.confirmations:"),
+        ("[site-checks.disk]", "monitor.site-checks.disk.command:"),
+        (
+            "[site-checks.'a b']\ncommand = 'true'",
+            "monitor.site-checks:",
+        ),
+        (
+            "[site-checks.disk]\ncommand = 'true'\ntimeout = '1h'",
+            "monitor.site-checks.disk.timeout:",
+        ),
+    ] {
+        let error = toml::from_str::<Settings>(text)
+            .unwrap()
+            .validate()
+            .unwrap_err();
+        assert!(error.starts_with(key), "{error}");
+    }
+    assert_eq!(Settings::default().validate(), Ok(()));
+}
