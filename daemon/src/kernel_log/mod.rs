@@ -1,1 +1,10 @@
-//! Follows /dev/kmsg.
+//! Reads kernel logs: the running node's, and saved ones.
+
+mod follow;
+mod lines;
+mod outbox;
+mod scan;
+mod topology;
+
+pub use follow::follow;
+pub use scan::{ScanError, Scanned, scan};

@@ -1,14 +1,27 @@
 //! Recognises kernel records and says what each calls for.
+//!
+//! A line loses its prefix (`line`), lines become messages (`reader`), a message becomes a
+//! `record`, the `catalogue` rates it, and records merge into an `incident`. `watch` does that for
+//! the running node and `digest` for a saved log.
 
-use serde::{Deserialize, Serialize};
+mod catalogue;
+mod digest;
+mod incident;
+mod line;
+mod reader;
+mod record;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod watch;
 
-/// The `[kernel-log]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {}
+pub use catalogue::{Rating, Response, explain};
+pub use digest::{Digest, Episode};
+pub use line::Kmsg;
+pub use reader::{Logged, Reader};
+pub use record::{Kind, Record, Topic};
+pub use settings::Settings;
+pub use watch::{Batch, Consequence, Repeated, Watch, drill};
 
-impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
-    }
-}
+/// A longer log line is skipped and counted. The kernel's own records end at 8 KiB.
+pub const LINE_LIMIT: usize = 64 * 1024;

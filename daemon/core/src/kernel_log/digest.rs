@@ -1,0 +1,116 @@
+//! The incidents in a saved log, which may span many boots and hosts.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Logged, Rating, Response, Settings,
+    incident::{Incident, QUIET_SECONDS},
+    line::clock_time,
+};
+use crate::pci::PciAddress;
+
+/// So many incidents are kept, and as many again that drain.
+const EPISODES_KEPT: usize = 5000;
+
+/// An incident, and where the log shows it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Episode {
+    pub host: String,
+    pub pci: Option<PciAddress>,
+    pub on_port: bool,
+    pub line: u64,
+    pub time: String,
+    /// The first process that a record named.
+    pub program: Option<String>,
+    pub pid: Option<u32>,
+    last_time: String,
+    incident: Incident,
+}
+
+impl Episode {
+    pub fn summary(&self, settings: &Settings) -> String {
+        self.incident.summary(settings)
+    }
+
+    pub fn rate(&self, settings: &Settings) -> Option<Rating> {
+        self.incident.rate(settings)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Digest {
+    /// In the order in which they began.
+    pub episodes: Vec<Episode>,
+    pub records: u64,
+    /// Records that would have begun an incident past the limit.
+    pub left_out: u64,
+    latest: BTreeMap<Option<PciAddress>, BTreeMap<String, usize>>,
+}
+
+impl Digest {
+    pub fn add(&mut self, logged: Logged, settings: &Settings) {
+        self.records += logged.count;
+        let response = logged.record.topic.rate(settings).response;
+        let Some(index) = self
+            .ongoing(&logged)
+            .or_else(|| self.begin(&logged, response))
+        else {
+            self.left_out += logged.count;
+            return;
+        };
+        let episode = &mut self.episodes[index];
+        episode.incident.add(&logged.record, response, logged.count);
+        episode.last_time = logged.time;
+        if episode.program.is_none() && episode.pid.is_none() {
+            episode.program = logged.record.program;
+            episode.pid = logged.record.pid;
+        }
+    }
+
+    fn ongoing(&self, logged: &Logged) -> Option<usize> {
+        let index = *self.latest.get(&logged.record.pci)?.get(&logged.host)?;
+        is_soon_after(&self.episodes[index].last_time, &logged.time).then_some(index)
+    }
+
+    fn begin(&mut self, logged: &Logged, response: Response) -> Option<usize> {
+        let index = self.episodes.len();
+        if index >= EPISODES_KEPT * if response.drains() { 2 } else { 1 } {
+            return None;
+        }
+        let hosts = self.latest.entry(logged.record.pci).or_default();
+        hosts.insert(logged.host.clone(), index);
+        self.episodes.push(Episode {
+            host: logged.host.clone(),
+            pci: logged.record.pci,
+            on_port: logged.record.on_port,
+            line: logged.line,
+            time: logged.time.clone(),
+            program: None,
+            pid: None,
+            last_time: String::new(),
+            incident: Incident::default(),
+        });
+        Some(index)
+    }
+}
+
+/// Times that cannot be compared, such as the deltas of `dmesg -H`, count as close.
+fn is_soon_after(earlier: &str, later: &str) -> bool {
+    const DAY: u32 = 24 * 3600;
+    let since_boot = |time: &str| {
+        time.split_once('.')?.0.bytes().try_fold(0u64, |sum, byte| {
+            sum.checked_mul(10)?
+                .checked_add(char::from(byte).to_digit(10)?.into())
+        })
+    };
+    if let (Some(earlier), Some(later)) = (since_boot(earlier), since_boot(later)) {
+        return earlier.abs_diff(later) <= QUIET_SECONDS.into();
+    }
+    match (clock_time(earlier), clock_time(later)) {
+        (Some((day, earlier)), Some((next_day, later))) if day == next_day => {
+            earlier.abs_diff(later) <= QUIET_SECONDS
+        }
+        (Some((_, earlier)), Some((_, later))) => (later + DAY).abs_diff(earlier) <= QUIET_SECONDS,
+        _ => true,
+    }
+}

@@ -1,0 +1,111 @@
+//! A burst of records from one device, told as one story.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rating, Record, Response, Settings, Topic};
+use crate::pci::PciAddress;
+
+/// This many seconds without a record end an incident.
+pub(super) const QUIET_SECONDS: u32 = 60;
+
+/// Past this many topics, only one that is graver than all before it is added.
+const TOPICS_KEPT: usize = 12;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Part {
+    topic: Topic,
+    response: Response,
+    /// The switch or port that first reported it.
+    relay: Option<PciAddress>,
+    count: u64,
+}
+
+impl Part {
+    fn tell(&self, explained: bool, settings: &Settings) -> String {
+        let mut text = self.topic.to_string();
+        if let Some(relay) = self.relay {
+            text += &format!(" at {relay}");
+        }
+        if explained {
+            text += &format!(": {}", self.topic.rate(settings).meaning);
+        }
+        if self.count > 1 {
+            text += &format!(" x{}", self.count);
+        }
+        text
+    }
+}
+
+/// Its parts are in the order in which they first appeared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Incident {
+    parts: Vec<Part>,
+}
+
+impl Incident {
+    /// Returns whether the record's topic is new to this incident.
+    pub(super) fn add(&mut self, record: &Record, response: Response, count: u64) -> bool {
+        let topic = record.topic;
+        if let Some(part) = self.parts.iter_mut().find(|part| part.topic == topic) {
+            part.count = part.count.saturating_add(count);
+            part.response = part.response.max(response);
+            return false;
+        }
+        let admitted = self.parts.len() < TOPICS_KEPT || response > self.response();
+        if admitted {
+            self.parts.push(Part {
+                topic,
+                response,
+                relay: record.relay(),
+                count,
+            });
+        }
+        admitted
+    }
+
+    pub(super) fn response(&self) -> Response {
+        let responses = self.parts.iter().map(|part| part.response);
+        responses.max().unwrap_or(Response::Ignore)
+    }
+
+    /// The place of the first part that drains or, if none does, of the first of the gravest.
+    fn cause_index(&self) -> Option<usize> {
+        let enough = self.response().min(Response::Reset);
+        self.parts.iter().position(|part| part.response >= enough)
+    }
+
+    pub(super) fn cause(&self) -> Option<Topic> {
+        Some(self.parts[self.cause_index()?].topic)
+    }
+
+    /// The blame is the cause's; the response, with its hint, is the gravest part's.
+    pub(super) fn rate(&self, settings: &Settings) -> Option<Rating> {
+        let response = self.response();
+        let gravest = self.parts.iter().find(|part| part.response == response)?;
+        let mut rating = gravest.topic.rate(settings);
+        rating.response = response;
+        rating.blame = self.cause()?.rate(settings).blame;
+        Some(rating)
+    }
+
+    /// `Xid 79: fell off the bus; then Xid 45 x61`.
+    pub(super) fn summary(&self, settings: &Settings) -> String {
+        let Some(index) = self.cause_index() else {
+            return String::new();
+        };
+        let cause = &self.parts[index];
+        let mut summary = cause.tell(true, settings);
+        for (word, parts) in [
+            ("then", &self.parts[index + 1..]),
+            ("preceded by", &self.parts[..index]),
+        ] {
+            if !parts.is_empty() {
+                let told = parts
+                    .iter()
+                    .map(|part| part.tell(part.response > cause.response, settings));
+                summary += &format!("; {word} {}", told.collect::<Vec<_>>().join(", "));
+            }
+        }
+        summary
+    }
+}

@@ -1,0 +1,149 @@
+//! Puts the lines of a log together into records.
+
+use super::{
+    LINE_LIMIT, Record,
+    line::{self, Line},
+    record,
+};
+
+/// dmesg and journalctl indent the later lines of a message by the width of the first one's
+/// prefix, which is never less than this. The indent of a pasted block is.
+const CONTINUATION_INDENT: usize = 12;
+
+/// A record, and where a log shows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Logged {
+    pub record: Record,
+    pub line: u64,
+    /// As the log writes it; empty if it does not.
+    pub time: String,
+    /// Empty if the log names none.
+    pub host: String,
+    /// More than 1 where syslog says "message repeated".
+    pub count: u64,
+}
+
+/// A message that may be of interest, and may have more lines to come.
+#[derive(Debug, Default)]
+struct Held {
+    message: String,
+    line: u64,
+    time: String,
+    host: String,
+    count: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Reader {
+    held: Held,
+    /// Whether the last line with a prefix is part of `held`.
+    holds_last: bool,
+    /// The indent of the last line, if it had a prefix.
+    indent: Option<usize>,
+    passed_over: u64,
+}
+
+impl Reader {
+    /// Takes the next line, and returns the record that ended before it.
+    pub fn push(&mut self, number: u64, text: &str) -> Option<Logged> {
+        let coloured = line::without_colour(text);
+        let indent = coloured.bytes().take_while(|&byte| byte == b' ').count();
+        let is_stray = |c: char| {
+            c.is_whitespace() || c.is_control() || matches!(c, '>' | '\u{feff}' | '\u{fffd}')
+        };
+        let text = coloured.trim_start_matches(is_stray).trim_end();
+        if text.is_empty() {
+            return None;
+        }
+        if self
+            .indent
+            .is_some_and(|first| indent >= first + CONTINUATION_INDENT)
+        {
+            self.pass_over(text);
+            if self.holds_last {
+                self.append(text);
+            }
+            return None;
+        }
+
+        let line = Line::parse(text);
+        self.indent = line.prefixed.then_some(indent);
+        self.holds_last = false;
+        let Some(message) = line.message else {
+            self.pass_over(text);
+            return None;
+        };
+        let (count, message) = repeats(message).unwrap_or((1, message));
+        if line.host == self.held.host && record::goes_on(&self.held.message, message) {
+            self.append(message);
+            self.holds_last = true;
+            return None;
+        }
+        let ended = self.finish();
+        if record::is_candidate(message) {
+            self.hold(number, line, message, count);
+        } else {
+            self.pass_over(text);
+        }
+        ended
+    }
+
+    /// Returns the record that the last line ended, without waiting for more of it.
+    pub fn finish(&mut self) -> Option<Logged> {
+        if self.held.message.is_empty() {
+            return None;
+        }
+        let record = record::recognise(&self.held.message);
+        if record.is_some() || !record::is_open_sentence(&self.held.message) {
+            self.held.message.clear();
+        }
+        Some(Logged {
+            record: record?,
+            line: self.held.line,
+            time: std::mem::take(&mut self.held.time),
+            host: std::mem::take(&mut self.held.host),
+            count: self.held.count,
+        })
+    }
+
+    /// How many lines held the driver's words, but not as a record of the kernel's in a known form.
+    pub fn passed_over(&self) -> u64 {
+        self.passed_over
+    }
+
+    fn pass_over(&mut self, text: &str) {
+        self.passed_over += u64::from(text.contains("Xid ("));
+    }
+
+    fn hold(&mut self, number: u64, line: Line<'_>, message: &str, count: u64) {
+        let held = &mut self.held;
+        held.message.clear();
+        held.message.push_str(&line::unescape(message));
+        held.time = match line.time.len().checked_sub(6).filter(|_| line.raw_time) {
+            Some(point @ 1..) => [&line.time[..point], ".", &line.time[point..]].concat(),
+            _ if line.raw_time => format!("0.{:0>6}", line.time),
+            _ => line.time.to_owned(),
+        };
+        line.host.clone_into(&mut held.host);
+        held.line = number;
+        held.count = count;
+        self.holds_last = true;
+    }
+
+    fn append(&mut self, text: &str) {
+        let message = &mut self.held.message;
+        if !message.is_empty() && message.len() + text.len() < LINE_LIMIT {
+            message.push('\n');
+            message.push_str(&line::unescape(text));
+        }
+    }
+}
+
+/// Reads rsyslog's `message repeated 3 times: [ MESSAGE]`.
+fn repeats(message: &str) -> Option<(u64, &str)> {
+    let (count, rest) = message
+        .strip_prefix("message repeated ")?
+        .split_once(" times: [")?;
+    let inner = Line::parse(rest.strip_suffix(']')?.trim());
+    Some((count.parse::<u32>().ok()?.into(), inner.message?))
+}
