@@ -1,1 +1,7 @@
-fn main() {}
+use std::{process::ExitCode, sync::Arc};
+
+use gpunoded::platform::Machine;
+
+fn main() -> ExitCode {
+    gpunodectl::main(Arc::new(Machine), std::env::args_os())
+}

@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
-use gpunode_core::config::Config;
+use gpunode_core::{
+    config::Config,
+    node::{Role, Start, State, Stored},
+};
 
-use crate::{platform::Platform, worker::Unkillable};
+use crate::{clock, platform::Platform, worker::Unkillable};
 
 /// What a collector or test runner needs besides its own arguments.
 #[derive(Clone)]
@@ -19,5 +22,16 @@ impl Context {
             config: Arc::new(config),
             unkillable: Arc::default(),
         }
+    }
+
+    pub(crate) fn new_state(&self, role: Role, stored: Stored) -> State {
+        let start = Start {
+            node: self.platform.host_name().unwrap_or_default(),
+            boot_id: self.platform.boot_id().unwrap_or_default(),
+            local_zone: jiff::tz::TimeZone::system(),
+            entropy: fastrand::u64(..),
+            role,
+        };
+        State::new(start, Arc::clone(&self.config), stored, clock::now())
     }
 }

@@ -14,3 +14,12 @@ pub(crate) fn with_gpus<R>(
 ) -> Result<R, String> {
     Ok(test(&stop.child()))
 }
+
+/// The claims that stand now.
+pub(crate) fn claims(_context: &Context) -> gpunode_core::scheduler::Claims {
+    gpunode_core::scheduler::Claims::default()
+}
+
+/// Follows the claims for as long as the daemon runs: `Event::Claims` whenever they change, and
+/// `Event::LookAgain` after an epilog.
+pub(crate) fn watch(_context: &Context, _on_event: impl FnMut(gpunode_core::node::Event)) {}

@@ -4,3 +4,4 @@
 pub mod cpu_device;
 pub mod cpu_probes;
 pub mod node;
+pub mod stage;

@@ -40,6 +40,14 @@ impl Subject {
         gpu: None,
         pci: None,
     };
+
+    /// Whether both are the node, or the same card: by UUID, or by address where one has none.
+    pub fn is(&self, other: &Self) -> bool {
+        match (&self.gpu, &other.gpu) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.pci == other.pci,
+        }
+    }
 }
 
 /// What ends a fault, besides an operator's `clear`.

@@ -92,6 +92,21 @@ pub struct JobRequest {
     pub allow_clock_changes: bool,
 }
 
+impl JobRequest {
+    /// Whether it names a profile, all of which include the passive checks.
+    pub fn includes_checks(&self) -> bool {
+        self.what
+            .iter()
+            .any(|selection| matches!(selection, Selection::Profile(_)))
+    }
+
+    pub fn needs_gpu(&self) -> bool {
+        self.what
+            .iter()
+            .any(|&selection| selection != Selection::Test(Test::Mpi))
+    }
+}
+
 /// A request with everything that the runner needs to carry it out.
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobPlan {
@@ -181,6 +196,11 @@ impl TestResult {
             series: Vec::new(),
             finished: None,
         }
+    }
+
+    /// Whether the test did work and judged it.
+    pub fn ran(&self) -> bool {
+        matches!(self.outcome, Outcome::Pass | Outcome::Warn | Outcome::Fail)
     }
 
     pub fn interrupted(name: Test, subject: Subject, reason: impl AsRef<str>) -> Self {

@@ -9,6 +9,7 @@ use crate::{
     finding::{Blame, Check, Subject},
     gpu::Gpu,
     job::TestResult,
+    scheduler,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -61,6 +62,20 @@ pub struct Report {
     pub last_good_poll: Option<Timestamp>,
     pub operator_drain: Option<Hold>,
     pub pause: Option<Hold>,
+    /// What the batch scheduler says of this node, where gpunode drives one.
+    pub scheduler: Option<scheduler::View>,
+    /// The daemon sets these three, so that a reader can tell a stale snapshot.
+    pub boot_id: Option<String>,
+    pub expires: Option<Timestamp>,
+    /// `expires` in seconds since boot, which a clock step does not move.
+    pub expires_uptime: Option<u64>,
+}
+
+impl Report {
+    /// The reason as a scheduler shows it.
+    pub fn scheduler_reason(&self) -> String {
+        format!("gpunode: {}", self.reason)
+    }
 }
 
 /// An operator's decision to keep the node out of service.

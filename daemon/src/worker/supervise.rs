@@ -116,6 +116,12 @@ pub(crate) fn supervise<T: Task>(
     signal_group(&child, Signal::KILL);
     if !wait_until(GRACE, &mut exited) {
         let pid = child.id();
+        tracing::error!(
+            MESSAGE_ID = crate::journal::STUCK_WORKER_ID,
+            "{} ({})",
+            Ending::Unkillable { pid },
+            launch.lane
+        );
         context
             .unkillable
             .remaining()

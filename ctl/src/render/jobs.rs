@@ -1,0 +1,54 @@
+//! `jobs`: what ran last, and what runs next.
+
+use gpunode_core::node::{JobList, JobRow};
+
+use super::{Clock, heading, reading, table};
+
+pub(crate) fn list(list: &JobList, clock: &Clock) -> String {
+    let titles = heading(&["JOB", "TESTS", "WHEN", "LAST", "NEXT"]);
+    let mut text =
+        table(std::iter::once(titles).chain(list.jobs.iter().map(|job| row(job, clock))));
+    if let Some(job) = &list.running {
+        text += &format!(
+            "\nRunning: {} (job {}), {:.0}%, {}\n",
+            job.name,
+            job.id,
+            job.done * 100.0,
+            job.doing
+        );
+    }
+    if let Some(why) = &list.held_back {
+        text += &format!("\nHeld back: {why}.\n");
+    }
+    text
+}
+
+fn row(job: &JobRow, clock: &Clock) -> Vec<String> {
+    let tests: Vec<String> = job.tests.iter().map(ToString::to_string).collect();
+    let last = job.last.as_ref().map(|last| {
+        let outcome = if last.interrupted {
+            "interrupted"
+        } else {
+            last.outcome.word()
+        };
+        format!("{outcome}, {} ago", clock.distance(last.finished))
+    });
+    let next = match (job.took_node_down, job.owed_since, job.next) {
+        (Some(_), ..) => Some(format!(
+            "off: the node went down under it; gpunodectl clear job-{}",
+            job.name
+        )),
+        (_, Some(since), _) => Some(format!("due for {}", clock.distance(since))),
+        (.., Some(next)) if next <= clock.now => Some("due".into()),
+        (.., next) => {
+            next.map(|next| format!("{} (in {})", clock.time(next), clock.distance(next)))
+        }
+    };
+    vec![
+        job.name.clone(),
+        reading(Some(tests.join(" ")).filter(|tests| !tests.is_empty()), ""),
+        job.when.clone(),
+        reading(last, ""),
+        reading(next, ""),
+    ]
+}

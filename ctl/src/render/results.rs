@@ -1,0 +1,138 @@
+//! What `check` and `diag` found.
+
+use gpunode_core::{
+    finding::{Check, Outcome, Subject},
+    job::TestResult,
+    report::Report,
+    text::counted,
+};
+
+use super::{heading, status, table, toolchain};
+
+pub(crate) fn check(report: &Report) -> String {
+    format!(
+        "{}\n{}",
+        verdict(report),
+        checks(report, &report.checks.iter().collect::<Vec<_>>())
+    )
+}
+
+pub(crate) fn diag(report: &Report) -> String {
+    let concerns: Vec<&Check> = report
+        .checks
+        .iter()
+        .filter(|check| check.outcome > Outcome::Pass)
+        .collect();
+    let replays = report
+        .tests
+        .iter()
+        .filter(|test| test.outcome == Outcome::Fail)
+        .filter_map(|test| test.replay.as_ref());
+    let sections = [
+        verdict(report),
+        tests(report),
+        toolchain::text(&report.tests),
+        checks(report, &concerns),
+        replays
+            .map(|command| format!("replay: {command}\n"))
+            .collect(),
+    ];
+    sections
+        .into_iter()
+        .filter(|section| !section.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn verdict(report: &Report) -> String {
+    format!(
+        "{}  {}: {}\n{}",
+        report.node,
+        report.verdict.word().to_uppercase(),
+        report.reason,
+        status::faults(report)
+    )
+}
+
+fn tests(report: &Report) -> String {
+    if report.tests.is_empty() {
+        return String::new();
+    }
+    let row = |test: &TestResult| {
+        let instance = test
+            .instance
+            .as_ref()
+            .map(|instance| format!("{instance}: "))
+            .unwrap_or_default();
+        let detail = format!("{instance}{}", test.detail);
+        vec![
+            place(report, &test.subject),
+            test.name.to_string(),
+            shout(test.outcome),
+            format!("{:.1} s", test.seconds),
+            detail,
+        ]
+    };
+    table(
+        std::iter::once(heading(&["GPU", "TEST", "RESULT", "TIME", "DETAIL"]))
+            .chain(report.tests.iter().map(row)),
+    )
+}
+
+/// GPUs with the same good result share a row.
+fn checks(report: &Report, checks: &[&Check]) -> String {
+    let mut groups: Vec<Vec<&Check>> = Vec::new();
+    for &check in checks {
+        let alike = |other: &Check| {
+            other.name == check.name
+                && other.outcome == check.outcome
+                && check.outcome <= Outcome::Pass
+        };
+        match groups.iter_mut().find(|group| alike(group[0])) {
+            Some(group) => group.push(check),
+            None => groups.push(vec![check]),
+        }
+    }
+    if groups.is_empty() {
+        return String::new();
+    }
+    let row = |group: &Vec<&Check>| {
+        let first = group[0];
+        let gpus = if group.len() == 1 {
+            place(report, &first.subject)
+        } else {
+            counted(group.len(), "GPU")
+        };
+        let which = if group.iter().all(|check| check.detail == first.detail) {
+            ""
+        } else {
+            "the first: "
+        };
+        vec![
+            first.name.clone(),
+            gpus,
+            shout(first.outcome),
+            format!("{which}{}", first.detail),
+        ]
+    };
+    table(
+        std::iter::once(heading(&["CHECK", "GPU", "RESULT", "DETAIL"]))
+            .chain(groups.iter().map(row)),
+    )
+}
+
+fn place(report: &Report, subject: &Subject) -> String {
+    let gpu = report.gpus.iter().find(|gpu| gpu.subject().is(subject));
+    gpu.map_or_else(
+        || super::reading(subject.pci, ""),
+        |gpu| format!("{} {}", gpu.index, gpu.pci),
+    )
+}
+
+fn shout(outcome: Outcome) -> String {
+    if outcome > Outcome::Pass {
+        outcome.word().to_uppercase()
+    } else {
+        outcome.to_string()
+    }
+}

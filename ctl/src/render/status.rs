@@ -1,0 +1,257 @@
+//! `status`: the verdict, then the reasons, then a row for each GPU.
+
+use gpunode_core::{
+    finding::{Outcome, Subject},
+    gpu::Gpu,
+    report::{DrainedBy, FaultReport, Hold, Report, Verdict},
+    scheduler::View,
+    text::counted,
+};
+
+use super::{Clock, heading, reading, table};
+
+pub(crate) fn full(report: &Report, clock: &Clock) -> String {
+    let mut text = summary(report, clock);
+    if !report.gpus.is_empty() {
+        let titles = heading(&[
+            "GPU",
+            "PCI",
+            "MODEL",
+            "STATE",
+            "TEMP",
+            "POWER",
+            "ECC",
+            "LAST TEST",
+        ]);
+        text += "\n";
+        text += &table(
+            std::iter::once(titles).chain(report.gpus.iter().map(|gpu| row(report, gpu, clock))),
+        );
+    }
+    text
+}
+
+/// The verdict and everything that bears on it.
+pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
+    let mut first = format!("{}  {}", report.node, report.verdict.word().to_uppercase());
+    if let Some(since) = report.since.filter(|_| report.verdict != Verdict::Unknown) {
+        first += &format!(" since {} ({})", clock.time(since), clock.distance(since));
+    }
+    if report.verdict == Verdict::Drained {
+        first += &format!(", by {}", drainers(report).join(" and "));
+    } else if report.would_drain {
+        first += "; observe-only, or it would be drained";
+    }
+    let hold = |verb: &str, hold: &Hold| {
+        format!(
+            "  {verb} by {} at {}: {}\n",
+            hold.by,
+            clock.time(hold.since),
+            hold.reason
+        )
+    };
+    let mut reasons: String = [
+        ("drained", &report.operator_drain),
+        ("paused", &report.pause),
+    ]
+    .iter()
+    .filter_map(|(verb, held)| Some(hold(verb, held.as_ref()?)))
+    .collect();
+    if report.drained_by == [DrainedBy::Test] {
+        reasons += &format!("  {}\n", report.reason);
+    }
+    reasons += &faults(report);
+    reasons += &concerns(report);
+    if reasons.is_empty() && report.verdict != Verdict::Healthy {
+        reasons = format!("  {}\n", report.reason);
+    }
+    format!(
+        "{first}\n{reasons}{}",
+        report.scheduler.as_ref().map(scheduler).unwrap_or_default()
+    )
+}
+
+/// The same for equal nodes: no name, time, serial or reading.
+pub(crate) fn brief(report: &Report) -> String {
+    let mut causes: Vec<String> = [&report.operator_drain, &report.pause]
+        .into_iter()
+        .flatten()
+        .map(|hold| hold.reason.clone())
+        .collect();
+    causes.extend(report.faults.iter().map(|fault| fault.id.clone()));
+    for (outcome, name, ..) in complaints(report) {
+        let cause = format!("{name} {outcome}");
+        if !causes.contains(&cause) {
+            causes.push(cause);
+        }
+    }
+    if causes.is_empty() && report.verdict != Verdict::Healthy {
+        causes.push(report.reason.clone());
+    }
+    let causes = if causes.is_empty() {
+        String::new()
+    } else {
+        format!(": {}", causes.join("; "))
+    };
+    format!(
+        "{}, {}{causes}",
+        report.verdict,
+        counted(report.gpus.iter().filter(|gpu| gpu.present).count(), "GPU")
+    )
+}
+
+fn drainers(report: &Report) -> Vec<&str> {
+    let ours = report
+        .drained_by
+        .iter()
+        .any(|by| matches!(by, DrainedBy::Fault | DrainedBy::Test));
+    let mut names = Vec::from_iter(ours.then_some("gpunode"));
+    names.extend(
+        [&report.operator_drain, &report.pause]
+            .into_iter()
+            .flatten()
+            .map(|hold| hold.by.as_str()),
+    );
+    names.dedup();
+    names
+}
+
+pub(super) fn faults(report: &Report) -> String {
+    let block = |fault: &FaultReport| {
+        let FaultReport {
+            id,
+            summary,
+            blame,
+            action,
+            clears,
+            ..
+        } = fault;
+        let place = identity(report, &fault.subject);
+        format!(
+            "  {place}\n    {summary} ({blame})\n    next:   {action}\n    clears: {clears}\n    id:     {id}\n"
+        )
+    };
+    report.faults.iter().map(block).collect()
+}
+
+fn identity(report: &Report, subject: &Subject) -> String {
+    let uuid = subject
+        .gpu
+        .as_ref()
+        .map(|uuid| format!("  {uuid}"))
+        .unwrap_or_default();
+    match (
+        report.gpus.iter().find(|gpu| gpu.subject().is(subject)),
+        subject.pci,
+    ) {
+        (Some(gpu), _) => {
+            let serial = gpu
+                .serial
+                .as_ref()
+                .map(|serial| format!("  serial {serial}"))
+                .unwrap_or_default();
+            format!("GPU {}  {}{uuid}{serial}", gpu.index, gpu.pci)
+        }
+        (None, Some(pci)) => format!("{pci}{uuid}"),
+        (None, None) => "node".into(),
+    }
+}
+
+/// The checks and tests that are not content, less those that a fault speaks for.
+fn complaints(report: &Report) -> impl Iterator<Item = (Outcome, &str, &Subject, &str)> {
+    let checks = report.checks.iter().map(|check| {
+        (
+            check.outcome,
+            check.name.as_str(),
+            &check.subject,
+            check.detail.as_str(),
+            &check.advice,
+        )
+    });
+    let tests = report.tests.iter().map(|test| {
+        (
+            test.outcome,
+            test.name.word(),
+            &test.subject,
+            test.detail.as_str(),
+            &test.advice,
+        )
+    });
+    checks
+        .chain(tests)
+        .filter(|(outcome, .., advice)| {
+            *outcome > Outcome::Pass && !(*outcome == Outcome::Fail && advice.is_some())
+        })
+        .map(|(outcome, name, subject, detail, _)| (outcome, name, subject, detail))
+}
+
+fn concerns(report: &Report) -> String {
+    let line = |(outcome, name, subject, detail): (Outcome, &str, &Subject, &str)| {
+        let place = subject
+            .pci
+            .map(|pci| format!(" on {pci}"))
+            .unwrap_or_default();
+        format!("  {outcome}: {name}{place}: {detail}\n")
+    };
+    complaints(report).map(line).collect()
+}
+
+fn scheduler(view: &View) -> String {
+    let reason = view
+        .reason
+        .as_ref()
+        .map(|reason| format!(" ({reason})"))
+        .unwrap_or_default();
+    let trouble = view
+        .trouble
+        .as_ref()
+        .map(|trouble| format!("; {trouble}"))
+        .unwrap_or_default();
+    format!(
+        "  {}: {}{reason}{trouble}\n",
+        view.kind,
+        view.state.as_deref().unwrap_or("state unknown")
+    )
+}
+
+fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
+    let subject = gpu.subject();
+    let state = if !gpu.present {
+        "MISSING"
+    } else if report.faults.iter().any(|fault| fault.subject.is(&subject)) {
+        "FAULT"
+    } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
+        "warn"
+    } else if gpu.busy {
+        "busy"
+    } else {
+        "ok"
+    };
+    let last = report
+        .tests
+        .iter()
+        .filter(|test| test.ran() && test.subject.is(&subject))
+        .max_by_key(|test| test.finished);
+    let last = last.and_then(|test| {
+        let outcome = match test.outcome {
+            Outcome::Pass => "passed",
+            Outcome::Warn => "warned",
+            _ => "FAILED",
+        };
+        Some(format!(
+            "{} {outcome}, {} ago",
+            test.name,
+            clock.distance(test.finished?)
+        ))
+    });
+    vec![
+        gpu.index.to_string(),
+        gpu.pci.to_string(),
+        gpu.name.trim_start_matches("NVIDIA ").to_owned(),
+        state.into(),
+        reading(gpu.readings.temperature_c, " C"),
+        reading(gpu.readings.power_w.map(f64::round), " W"),
+        reading(gpu.readings.ecc_uncorrected, ""),
+        reading(last, ""),
+    ]
+}

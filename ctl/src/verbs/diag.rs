@@ -1,0 +1,195 @@
+//! `diag`.
+
+use std::{path::PathBuf, thread, time::Duration};
+
+use anyhow::Result;
+use gpunode_core::{
+    finding::Outcome,
+    job::{JobRequest, Profile, Selection, Test, TestResult},
+    report::Report,
+    time::Period,
+};
+use gpunoded::{
+    Stop, alone,
+    bus::{Client, ClientError},
+};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{
+    Exit, Session, render,
+    session::{remark, stop_on_interrupt},
+};
+
+const BAR_STEPS: u64 = 1000;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[arg(value_name = "WHAT", default_value = "quick", value_delimiter = ',', help = what_help())]
+    what: Vec<Selection>,
+    /// How long the whole run should take, such as 90s or "1h 30m"
+    #[arg(long, value_name = "D")]
+    duration: Option<Period>,
+    /// Test only this GPU: its number, PCI address, UUID or the start of its UUID
+    #[arg(long = "gpu", value_name = "ID", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// Use the inputs of an earlier run
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Probe this CUDA toolkit alone
+    #[arg(long, value_name = "DIR")]
+    cuda: Option<PathBuf>,
+    /// The MPI compiler wrapper to test
+    #[arg(long, value_name = "PATH")]
+    mpicc: Option<PathBuf>,
+    /// The MPI launcher to test
+    #[arg(long, value_name = "PATH")]
+    mpirun: Option<PathBuf>,
+    /// Let shmoo change the clocks; it restores them afterwards
+    #[arg(long)]
+    allow_clock_changes: bool,
+    /// Leave the run to the daemon and return at once
+    #[arg(long)]
+    detach: bool,
+    /// Follow the daemon's latest diag and show its result
+    #[arg(long, conflicts_with_all = ["what", "duration", "gpus", "seed", "cuda", "mpicc", "mpirun", "detach"])]
+    attach: bool,
+}
+
+fn what_help() -> String {
+    format!(
+        "Profiles ({}) or single tests ({})",
+        Profile::WORDS.join(", "),
+        Test::WORDS.join(", ")
+    )
+}
+
+impl Arguments {
+    fn request(&self) -> Result<JobRequest> {
+        // The daemon works in another folder; a bare program name is left to the search path.
+        let absolute =
+            |path: &PathBuf| std::path::absolute(path).map(|path| path.display().to_string());
+        let program = |path: &PathBuf| {
+            if path.components().count() > 1 {
+                absolute(path)
+            } else {
+                Ok(path.display().to_string())
+            }
+        };
+        Ok(JobRequest {
+            what: self.what.clone(),
+            duration: self.duration,
+            gpus: self.gpus.clone(),
+            seed: self.seed,
+            cuda: self.cuda.as_ref().map(absolute).transpose()?,
+            mpicc: self.mpicc.as_ref().map(program).transpose()?,
+            mpirun: self.mpirun.as_ref().map(program).transpose()?,
+            allow_clock_changes: self.allow_clock_changes,
+        })
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
+    let (context, request, stop) = (
+        session.context()?,
+        arguments.request()?,
+        stop_on_interrupt()?,
+    );
+    let with_daemon =
+        Client::connect(&*session.platform, &context.config.paths).and_then(|client| {
+            let id = if arguments.attach {
+                client.job(0)?.id
+            } else {
+                client.start_job(&request)?
+            };
+            Ok((client, id))
+        });
+    let needs_daemon = arguments.attach || arguments.detach;
+    let report = match with_daemon {
+        Ok((client, id)) if arguments.detach => {
+            session.show(&client.job(id)?, || {
+                format!("job {id} runs in the daemon; gpunodectl diag --attach follows it")
+            })?;
+            return Ok(Exit::Done);
+        }
+        Ok((client, id)) => {
+            remark(&format!("Testing through the daemon, as job {id}."));
+            follow(&client, id, &stop, !arguments.attach)?
+        }
+        Err(error @ (ClientError::NoDaemon(_) | ClientError::Denied)) if !needs_daemon => {
+            let why = if matches!(error, ClientError::Denied) {
+                "only root can ask the daemon"
+            } else {
+                "no daemon is running"
+            };
+            remark(&format!("Testing stand-alone: {why}."));
+            let bar = progress_bar();
+            let report = alone::diag(&context, request, &stop, &|done, doing| {
+                advance(&bar, done, doing)
+            });
+            bar.finish_and_clear();
+            report?
+        }
+        Err(error) => return Err(error.into()),
+    };
+    session.show(&report, || render::results::diag(&report))?;
+    if report.gpus.is_empty() && report.tests.is_empty() && !stop.requested() {
+        remark(
+            "\nThere is no GPU to test here. To see gpunode work on a simulated node, run this in its source tree:",
+        );
+        remark("    cargo run --release -p gpunode-sim");
+    }
+    Ok(exit_of(&report, stop.requested()))
+}
+
+/// Ctrl-C cancels a job that this command started, and merely leaves one that it attached to.
+fn follow(client: &Client, id: u64, stop: &Stop, own: bool) -> Result<Report> {
+    let bar = progress_bar();
+    let mut cancelled = false;
+    loop {
+        let status = client.job(id)?;
+        if let Some(report) = status.report {
+            bar.finish_and_clear();
+            return Ok(report);
+        }
+        advance(&bar, status.done, &status.doing);
+        if stop.requested() && !own {
+            return Err(Exit::Unknown.because(format!("detached; job {id} goes on")));
+        }
+        if stop.requested() && !cancelled {
+            // It is refused only if the job has just ended.
+            cancelled = client.change("CancelJob", &id.to_string()).is_ok();
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// It draws only on a terminal.
+fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed:>4} {wide_msg}");
+    ProgressBar::new(BAR_STEPS).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+fn advance(bar: &ProgressBar, done: f64, doing: &str) {
+    bar.set_message(doing.to_owned());
+    bar.set_position((done * BAR_STEPS as f64) as u64);
+}
+
+/// An operator's drain does not fail a `diag`: a drained node is where one is run.
+fn exit_of(report: &Report, interrupted: bool) -> Exit {
+    let outcomes = || {
+        report
+            .tests
+            .iter()
+            .map(|test| test.outcome)
+            .chain(report.checks.iter().map(|check| check.outcome))
+    };
+    if !report.tests.iter().any(TestResult::ran) {
+        Exit::Unknown
+    } else if outcomes().any(|outcome| outcome == Outcome::Fail) || !report.faults.is_empty() {
+        Exit::Failed
+    } else if interrupted || outcomes().any(|outcome| outcome == Outcome::Unknown) {
+        Exit::Unknown
+    } else {
+        Exit::Done
+    }
+}

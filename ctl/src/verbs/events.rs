@@ -1,0 +1,92 @@
+//! `events`.
+
+use std::{thread, time::Duration};
+
+use anyhow::Result;
+use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress, time::Period};
+use gpunoded::bus::Client;
+use jiff::Timestamp;
+
+use crate::{Exit, Session, render::Clock, session::print_line};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Only the last D, such as 2h or 7d
+    #[arg(long, value_name = "D")]
+    since: Option<Period>,
+    /// Only this GPU: its number, PCI address, UUID or the start of its UUID
+    #[arg(long, value_name = "ID")]
+    gpu: Option<String>,
+    /// Keep printing events as they happen
+    #[arg(long, short)]
+    follow: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
+    let client = session.client()?;
+    let clock = Clock::now();
+    let since = arguments
+        .since
+        .and_then(|span| clock.now.checked_sub(span.0).ok())
+        .unwrap_or(Timestamp::UNIX_EPOCH);
+    let subject = arguments
+        .gpu
+        .as_deref()
+        .map(|id| subject_of(&client, id))
+        .transpose()?;
+    let mut after = 0;
+    loop {
+        let page = client.events(since, after)?;
+        for entry in page.iter().filter(|entry| {
+            subject
+                .as_ref()
+                .is_none_or(|subject| subject.is(&entry.subject))
+        }) {
+            print_line(&if session.json {
+                serde_json::to_string(entry)?
+            } else {
+                line(entry, &clock)
+            })?;
+        }
+        match page.last() {
+            Some(last) => after = last.id,
+            None if arguments.follow => thread::sleep(Duration::from_millis(200)),
+            None => return Ok(Exit::Done),
+        }
+    }
+}
+
+/// A card that has left the inventory is still found by its address or its whole UUID.
+fn subject_of(client: &Client, id: &str) -> Result<Subject> {
+    const UUID_LENGTH: usize = 40;
+    match (
+        gpu::select(&client.status()?.gpus, id),
+        id.parse::<PciAddress>(),
+    ) {
+        (_, Ok(pci)) => Ok(Subject {
+            gpu: None,
+            pci: Some(pci),
+        }),
+        (Ok(gpu), _) => Ok(gpu.subject()),
+        // An address that nothing has, so that entries about the node do not match.
+        _ if id.len() == UUID_LENGTH => Ok(Subject {
+            gpu: Some(id.to_owned()),
+            pci: "ffffffff:ff:ff".parse().ok(),
+        }),
+        (Err(cause), _) => Err(Exit::Usage.because(cause)),
+    }
+}
+
+fn line(entry: &Entry, clock: &Clock) -> String {
+    let place = entry
+        .subject
+        .pci
+        .map(|pci| format!("{pci}  "))
+        .unwrap_or_default();
+    format!(
+        "{}  {:<9} {place}{}",
+        clock.local(entry.time).strftime("%F %T"),
+        entry.kind,
+        entry.message
+    )
+}

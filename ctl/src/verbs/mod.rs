@@ -1,0 +1,100 @@
+//! The subcommands.
+
+mod bundle;
+mod compare;
+mod config;
+mod devices;
+mod diag;
+mod events;
+mod explain;
+mod holders;
+mod hook;
+mod inventory;
+mod jobs;
+mod metrics;
+mod report;
+mod scan;
+mod service;
+mod status;
+
+use anyhow::Result;
+
+use crate::{Exit, Session};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Verb {
+    /// Show the daemon's verdict, its reasons, and a row for each GPU
+    Status(status::Arguments),
+    /// Run every passive check now; changes nothing and needs no daemon
+    Check,
+    /// Test the GPUs, through the daemon if one runs
+    Diag(diag::Arguments),
+    /// Take the node out of service
+    Drain(service::Drain),
+    /// Lift an operator's drain; faults still stand
+    Resume,
+    /// End a fault by hand
+    Clear(service::Clear),
+    /// Drain the node and stop all access to the driver, as for an upgrade
+    Pause(service::Pause),
+    /// End a pause; any other drain stands
+    Unpause,
+    /// Raise a fault that is marked as a drill
+    Drill(service::Drill),
+    /// Show the history
+    Events(events::Arguments),
+    /// List the scheduled jobs, or cancel the one that runs
+    Jobs(jobs::Arguments),
+    /// List the cards and what has changed, or accept them as they are
+    Inventory(inventory::Arguments),
+    /// List what keeps a GPU or the driver module busy
+    Holders(holders::Arguments),
+    /// Load the modules, and create or repair the device nodes
+    Devices(devices::Arguments),
+    /// Classify the GPU messages in a kernel log
+    Scan(scan::Arguments),
+    /// Say what an Xid means, whom it blames and what to do
+    Explain(explain::Arguments),
+    /// Answer a batch scheduler or a monitoring system
+    Hook(hook::Arguments),
+    /// Write one archive of evidence for a ticket
+    Bundle(bundle::Arguments),
+    /// Show what stands out among the JSON reports of many nodes
+    Compare(compare::Arguments),
+    /// Make one self-contained HTML page from JSON reports
+    Report(report::Arguments),
+    /// Print the node's metrics for Prometheus
+    Metrics(metrics::Arguments),
+    /// Check the config, or show which file set each value
+    #[command(subcommand)]
+    Config(config::Action),
+}
+
+impl Verb {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        match self {
+            Self::Status(arguments) => status::run(&arguments, session),
+            Self::Check => status::check(session),
+            Self::Diag(arguments) => diag::run(&arguments, session),
+            Self::Drain(arguments) => service::drain(&arguments, session),
+            Self::Resume => service::lift("Resume", &(), session),
+            Self::Clear(arguments) => service::clear(&arguments, session),
+            Self::Pause(arguments) => service::pause(&arguments, session),
+            Self::Unpause => service::lift("Unpause", &(), session),
+            Self::Drill(arguments) => service::drill(&arguments, session),
+            Self::Events(arguments) => events::run(&arguments, session),
+            Self::Jobs(arguments) => jobs::run(&arguments, session),
+            Self::Inventory(arguments) => inventory::run(&arguments, session),
+            Self::Holders(arguments) => holders::run(&arguments, session),
+            Self::Devices(arguments) => devices::run(&arguments, session),
+            Self::Scan(arguments) => scan::run(&arguments, session),
+            Self::Explain(arguments) => explain::run(&arguments, session),
+            Self::Hook(arguments) => hook::run(&arguments, session),
+            Self::Bundle(arguments) => bundle::run(&arguments, session),
+            Self::Compare(arguments) => compare::run(&arguments, session),
+            Self::Report(arguments) => report::run(&arguments, session),
+            Self::Metrics(arguments) => metrics::run(&arguments, session),
+            Self::Config(action) => config::run(&action, session),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The verbs that take the node out of service and put it back.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use gpunode_core::report::{DrainedBy, Report, Verdict};
+use gpunoded::bus::{Arguments, Client};
+
+use crate::{Exit, Session, render};
+
+/// Longer than any worker can take to end or to prove unkillable.
+const WORKER_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub(crate) struct Drain {
+    /// Why, in at most 1024 bytes
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Clear {
+    /// The id that `status` shows
+    fault: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Pause {
+    /// Why, in at most 1024 bytes
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "driver maintenance",
+        allow_hyphen_values = true
+    )]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Drill {
+    /// The Xid to act out, such as 79
+    #[arg(required_unless_present = "clear")]
+    xid: Option<u32>,
+    /// A GPU's number, PCI address or UUID; the first GPU by default
+    #[arg(long, value_name = "ID")]
+    gpu: Option<String>,
+    /// End all drills
+    #[arg(long, conflicts_with_all = ["xid", "gpu"])]
+    clear: bool,
+}
+
+pub(crate) fn drain(arguments: &Drain, session: &Session) -> Result<Exit> {
+    let client = session.client()?;
+    let answer = client.change("Drain", &arguments.reason)?;
+    session.show(&client.status()?, || answer)?;
+    Ok(Exit::Done)
+}
+
+pub(crate) fn clear(arguments: &Clear, session: &Session) -> Result<Exit> {
+    change("Clear", &arguments.fault, session).map(|_| Exit::Done)
+}
+
+pub(crate) fn drill(arguments: &Drill, session: &Session) -> Result<Exit> {
+    match arguments.xid {
+        Some(code) => change(
+            "Drill",
+            &(code, arguments.gpu.as_deref().unwrap_or_default()),
+            session,
+        ),
+        None => change("ClearDrills", &(), session),
+    }
+    .map(|_| Exit::Done)
+}
+
+/// Lifts a hold. It exits 1 if a fault or another hold still keeps the node out of service.
+pub(crate) fn lift(method: &str, arguments: &impl Arguments, session: &Session) -> Result<Exit> {
+    let report = change(method, arguments, session)?;
+    Ok(
+        if report.drained_by.iter().any(|&by| by != DrainedBy::Test) {
+            Exit::Failed
+        } else {
+            Exit::Done
+        },
+    )
+}
+
+/// Returns only once nothing of gpunode's has the driver open.
+pub(crate) fn pause(arguments: &Pause, session: &Session) -> Result<Exit> {
+    let client = session.client()?;
+    let answer = client.change("Pause", &arguments.reason)?;
+    if !wait_until(|| Ok(!client.jobs()?.driver_in_use))? {
+        return Err(Exit::Unknown.because(format!(
+            "{answer}, but a worker is stuck in the driver; see gpunodectl holders"
+        )));
+    }
+    session.show(&client.status()?, || {
+        format!("{answer}; gpunode leaves the driver alone until gpunodectl unpause")
+    })?;
+    Ok(Exit::Done)
+}
+
+/// Makes a change, then says where that leaves the node.
+pub(super) fn change(
+    method: &str,
+    arguments: &impl Arguments,
+    session: &Session,
+) -> Result<Report> {
+    let client = session.client()?;
+    let answer = client.change(method, arguments)?;
+    let report = status_once_known(&client)?;
+    session.show(&report, || {
+        format!(
+            "{answer}\n{}",
+            render::status::summary(&report, &render::Clock::now())
+        )
+    })?;
+    Ok(report)
+}
+
+/// After `unpause` or a new inventory, the daemon first has to look at the node again.
+fn status_once_known(client: &Client) -> Result<Report> {
+    wait_until(|| {
+        let report = client.status()?;
+        Ok(report.verdict != Verdict::Unknown
+            || report.checks.iter().all(|check| check.name != "poll"))
+    })?;
+    Ok(client.status()?)
+}
+
+pub(super) fn wait_until(mut condition: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let start = Instant::now();
+    while !condition()? {
+        if start.elapsed() > WORKER_PATIENCE {
+            return Ok(false);
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(true)
+}

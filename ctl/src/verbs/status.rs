@@ -1,0 +1,43 @@
+//! `status` and `check`.
+
+use anyhow::Result;
+use gpunode_core::{
+    checks::Occasion,
+    report::{Report, SCHEMA},
+};
+use gpunoded::{alone, bus::Client};
+
+use crate::{Exit, Session, render, session::stop_on_interrupt};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Leave out the node's name, times and readings, so that `clush -b` folds equal nodes
+    #[arg(long)]
+    brief: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
+    let context = session.context()?;
+    let report = Client::connect(&*session.platform, &context.config.paths)
+        .and_then(|client| client.status())
+        .unwrap_or_else(|error| Report {
+            schema: SCHEMA,
+            node: session.platform.host_name().unwrap_or_default(),
+            reason: format!("{error}; gpunodectl check looks without it"),
+            ..Report::default()
+        });
+    session.show(&report, || {
+        if arguments.brief {
+            render::status::brief(&report)
+        } else {
+            render::status::full(&report, &render::Clock::now())
+        }
+    })?;
+    Ok(Exit::of_verdict(report.verdict))
+}
+
+pub(crate) fn check(session: &Session) -> Result<Exit> {
+    let report = alone::check(&session.context()?, Occasion::Alone, &stop_on_interrupt()?);
+    session.show(&report, || render::results::check(&report))?;
+    Ok(Exit::of_verdict(report.verdict))
+}

@@ -1,0 +1,120 @@
+use super::*;
+
+fn booting(role: Role, alter: impl FnOnce(&mut World)) -> World {
+    let mut world = World::before_first_look(Config::default(), role);
+    alter(&mut world);
+    world.tick();
+    world
+}
+
+#[test]
+fn ready_waits_for_the_boot_test_once_per_boot() {
+    let mut world = booting(IDLE_DAEMON, |_| {});
+    assert_eq!(
+        (world.ready, world.state.judge()),
+        (false, (Verdict::Drained, "boot test pending".into()))
+    );
+    world.pass_job();
+    assert_eq!((world.ready, world.verdict()), (true, Verdict::Healthy));
+
+    world.restart();
+    assert_eq!((world.ready, world.started.len()), (true, 1));
+    world.reboot();
+    assert!(!world.ready);
+    assert_eq!(world.started, ["quick gemm-fp64", "quick gemm-fp64"]);
+}
+
+#[test]
+fn past_the_deadline_the_daemon_is_ready_and_the_node_stays_drained() {
+    let mut world = booting(IDLE_DAEMON, |world| world.sight.settling = true);
+    world.wait(Period::minutes(4));
+    assert!(!world.ready);
+    world.wait(Period::minutes(1));
+    assert_eq!(
+        (world.ready, world.state.judge().1.as_str()),
+        (true, "boot test pending")
+    );
+
+    world.sight.settling = false;
+    world.sees(&[]);
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_node_that_is_taking_jobs_gets_no_boot_test() {
+    let scheduler_runs = booting(Role::Daemon { taking_jobs: true }, |_| {});
+    let gpu_is_busy = booting(IDLE_DAEMON, |world| world.sight.gpus[1].busy = true);
+    let job_has_claim = booting(IDLE_DAEMON, |world| world.state.claims.jobs = 1);
+    for world in [scheduler_runs, gpu_is_busy, job_has_claim] {
+        assert_eq!(
+            (world.ready, world.verdict(), world.started.len()),
+            (true, Verdict::Healthy, 0)
+        );
+    }
+}
+
+#[test]
+fn a_node_without_a_driver_boots_at_once_and_is_tested_when_it_has_one() {
+    let mut world = booting(IDLE_DAEMON, |world| world.sight.driver_answers = false);
+    assert_eq!((world.ready, world.started.len()), (true, 0));
+    world.sight.driver_answers = true;
+    world.sees(&[]);
+    assert_eq!(world.started, ["quick gemm-fp64"]);
+}
+
+#[test]
+fn a_job_that_took_the_node_down_is_reported_and_stays_off_until_cleared() {
+    let mut world = booting(IDLE_DAEMON, |_| {});
+    world.reboot();
+    world.reboot();
+    assert_eq!(
+        (world.ready, world.verdict(), world.started.len()),
+        (true, Verdict::Degraded, 1)
+    );
+    assert!(
+        world
+            .state
+            .judge()
+            .1
+            .contains("the node went down under it")
+    );
+
+    world
+        .command(Command::Clear {
+            id: "job-boot".into(),
+        })
+        .unwrap();
+    world.reboot();
+    assert_eq!(world.started.len(), 2);
+}
+
+#[test]
+fn a_killed_daemon_or_an_orderly_shutdown_blames_no_job() {
+    let mut world = booting(IDLE_DAEMON, |_| {});
+    world.restart();
+    world.send(Event::Stopping);
+    assert!(world.stop_asked);
+    world.interrupt_job();
+    world.restart();
+    world.pass_job();
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Healthy, 3)
+    );
+}
+
+#[test]
+fn a_new_driver_is_probed_before_the_gate_opens() {
+    let mut world = booting(IDLE_DAEMON, |world| {
+        drop(world.sight.versions.insert("module".into(), "570".into()))
+    });
+    world.pass_job();
+    world.sight.versions.insert("module".into(), "580".into());
+    world.reboot();
+    world.pass_job();
+    assert!(!world.ready);
+    world.pass_job();
+    assert!(world.ready);
+    assert_eq!(world.started[1..], ["quick gemm-fp64", "toolchain"]);
+}

@@ -1,0 +1,229 @@
+use super::*;
+use crate::{finding::Subject, job::Profile};
+
+const NO_RETESTS: &str = "faults.retest-after = '300d'";
+
+fn with_fault(toml: &str, clears: Clears) -> World {
+    let mut world = World::new(toml);
+    world.sees(&[failing("ecc", 0, clears)]);
+    world.sees(&[Check::pass("ecc", gpu(0).subject(), "none new")]);
+    world
+}
+
+fn after_reboot() -> Clears {
+    Clears::Reboot {
+        test: Selection::Profile(Profile::Standard),
+    }
+}
+
+#[test]
+fn missing_data_never_clears_a_fault() {
+    let mut world = World::new("");
+    world.sees(&[failing("ecc", 0, Clears::Itself)]);
+    let another_card = Subject {
+        gpu: Some("GPU-new".into()),
+        ..gpu(0).subject()
+    };
+    for check in [
+        Check::skipped("ecc", gpu(0).subject(), "unsupported"),
+        Check::unknown("ecc", gpu(0).subject(), "no answer"),
+        Check::pass("ecc", gpu(1).subject(), "fine"),
+        Check::pass("ecc", another_card, "fine"),
+        Check::pass("temperature", gpu(0).subject(), "fine"),
+    ] {
+        world.sees(&[check]);
+        assert_eq!(world.verdict(), Verdict::Drained);
+    }
+    world.sees(&[Check::pass("ecc", gpu(0).subject(), "fine")]);
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn neither_a_reboot_nor_a_burn_in_clears_an_rma_candidate() {
+    let mut world = with_fault("", Clears::Operator);
+    world.reboot();
+    world.diag("burn-in", |_| {});
+    assert_eq!(world.verdict(), Verdict::Drained);
+    world
+        .command(Command::Clear {
+            id: "ECC-0000:00:00".into(),
+        })
+        .unwrap();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn clear_is_refused_while_the_check_fails_and_names_the_faults_for_a_wrong_id() {
+    let mut world = World::new("");
+    world.sees(&[failing("headless", 1, Clears::Itself)]);
+    let mut refusal = |id: &str| {
+        world
+            .command(Command::Clear { id: id.into() })
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refusal("headless-0000:01:00").contains("come straight back"));
+    assert!(refusal("headless").ends_with("these stand: headless-0000:01:00"));
+}
+
+#[test]
+fn only_the_same_test_passing_for_as_long_clears_its_fault() {
+    let mut world = World::new(NO_RETESTS);
+    world.diag("gemm-fp64", fail_gpu_0);
+    world.diag("memory", |_| {});
+    world.diag("gemm-fp64", |result| result.seconds = 59.0);
+    world.diag("gemm-fp64", interrupt);
+    world.diag("gemm-fp64", |result| result.outcome = Outcome::Skipped);
+    world.start_diag(JobRequest {
+        what: vec![Selection::Test(Test::GemmFp64)],
+        gpus: vec!["1".into()],
+        ..JobRequest::default()
+    });
+    world.pass_job();
+    assert_eq!(world.fault_ids(), ["gemm-fp64-0000:00:00"]);
+
+    world.diag("gemm-fp64", |result| result.seconds = 60.0);
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn the_node_returns_by_itself_after_its_retest() {
+    let mut world = World::new("");
+    world.diag("memory", fail_gpu_0);
+    world.wait(Period::minutes(4));
+    assert!(world.running.is_none());
+    world.wait(Period::minutes(2));
+    assert_eq!(world.tested_gpus(), [0]);
+    assert!(world.running.as_ref().unwrap().request.duration > Some(Period::seconds(60)));
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_fault_seen_again_during_its_retest_stands() {
+    let mut world = with_fault("", retest(Test::Memory, 1));
+    world.wait(Period::minutes(6));
+    world.sees(&[failing("ecc", 0, retest(Test::Memory, 1))]);
+    world.sees(&[]);
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Drained);
+}
+
+#[test]
+fn a_fault_that_needs_a_reboot_waits_for_one_with_every_gpu_and_then_for_its_test() {
+    let mut world = with_fault("", after_reboot());
+    world.diag("standard", |_| {});
+    world.restart();
+    world.live(Period::hours(1));
+    world.sight.gpus[1].present = false;
+    world.reboot();
+    world.live(Period::hours(1));
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Drained, 1)
+    );
+
+    world.sight.gpus[1].present = true;
+    world.reboot();
+    world.tick();
+    assert_eq!(
+        (world.verdict(), world.tested_gpus()),
+        (Verdict::Drained, vec![0])
+    );
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn quick_does_not_stand_in_for_standard() {
+    let mut world = with_fault(
+        NO_RETESTS,
+        Clears::Retest {
+            test: Selection::Profile(Profile::Standard),
+            at_least: None,
+        },
+    );
+    world.diag("quick", |_| {});
+    assert_eq!(world.verdict(), Verdict::Drained);
+    world.diag("burn-in", |_| {});
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_fault_that_keeps_coming_back_waits_for_a_person() {
+    let mut world = World::new("");
+    let mut flap = |pause| {
+        world.wait(pause);
+        world.sees(&[failing("nvlink", 0, Clears::Itself)]);
+        world.sees(&[Check::pass("nvlink", gpu(0).subject(), "up")]);
+        world.verdict()
+    };
+    let verdicts = [
+        Period::days(1),
+        Period::days(31),
+        Period::days(1),
+        Period::days(1),
+    ]
+    .map(&mut flap);
+    assert_eq!(
+        verdicts,
+        [
+            Verdict::Healthy,
+            Verdict::Healthy,
+            Verdict::Healthy,
+            Verdict::Drained
+        ]
+    );
+    assert_eq!(
+        world.state.report().faults[0].summary,
+        "broken; 3 times in 30d"
+    );
+    world
+        .command(Command::Clear {
+            id: "nvlink-0000:00:00".into(),
+        })
+        .unwrap();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn hardware_that_fails_its_retests_is_not_tested_until_it_passes_by_luck() {
+    let mut world = World::new("");
+    world.diag("memory", fail_gpu_0);
+    for _ in 0..100 {
+        world.wait(Period::hours(1));
+        if world.running.is_some() {
+            world.finish_job(fail_gpu_0);
+        }
+    }
+    assert_eq!(
+        (world.started.len(), world.verdict()),
+        (3, Verdict::Drained)
+    );
+}
+
+#[test]
+fn a_bad_optional_toolkit_degrades_until_every_route_has_passed() {
+    let mut world = World::new("");
+    world.diag("toolchain", |result| result.outcome = Outcome::Fail);
+    world.diag("quick", |_| {});
+    world.start_diag(JobRequest {
+        what: vec![Selection::Test(Test::Toolchain)],
+        cuda: Some("/opt/good".into()),
+        ..JobRequest::default()
+    });
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Degraded);
+    world.diag("standard", |_| {});
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_diag_in_which_nothing_ran_is_not_healthy() {
+    let mut world = World::new("");
+    world.diag("memory", interrupt);
+    assert_eq!(
+        world.state.job_status(0).unwrap().report.unwrap().verdict,
+        Verdict::Unknown
+    );
+}

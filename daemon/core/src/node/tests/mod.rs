@@ -1,0 +1,274 @@
+//! The state machine on a made-up node, whose surveys and jobs answer as each test says.
+
+mod boot;
+mod faults;
+mod holds;
+mod properties;
+mod schedule;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::tz::TimeZone;
+
+use super::{Command, Effect, Event, Refusal, Role, Start, State, Stored};
+use crate::{
+    burn::tests_in,
+    checks::Assessment,
+    config::Config,
+    finding::{Advice, Blame, Check, Clears, Outcome},
+    gpu::Gpu,
+    job::{JobPlan, JobRequest, JobUpdate, Selection, Test, TestResult},
+    report::Verdict,
+    time::{Moment, Period, later},
+};
+
+const IDLE_DAEMON: Role = Role::Daemon { taking_jobs: false };
+
+struct World {
+    state: State,
+    now: Moment,
+    boots: u32,
+    /// What the next survey sees.
+    sight: Assessment,
+    running: Option<JobPlan>,
+    /// What each job so far was asked to test, in order.
+    started: Vec<String>,
+    stop_asked: bool,
+    ready: bool,
+}
+
+fn gpu(index: u32) -> Gpu {
+    let json = serde_json::json!({
+        "uuid": format!("GPU-{index}"), "pci": format!("0000:{index:02x}:00.0"), "name": "H100", "index": index, "present": true,
+    });
+    serde_json::from_value(json).unwrap()
+}
+
+fn failing(name: &str, index: u32, clears: Clears) -> Check {
+    Check::fail(
+        name,
+        gpu(index).subject(),
+        "broken",
+        Advice::new(Blame::Hardware, "reset", "reset it", clears),
+    )
+}
+
+fn retest(test: Test, seconds: u64) -> Clears {
+    Clears::Retest {
+        test: Selection::Test(test),
+        at_least: Some(Period::seconds(seconds)),
+    }
+}
+
+/// A config with these jobs alone.
+fn config(toml: &str) -> Config {
+    let config: Config = toml::from_str(&format!("{toml}\n[jobs]")).unwrap();
+    config.validate().unwrap();
+    config
+}
+
+fn start(boot: u32, role: Role) -> Start {
+    Start {
+        node: "gn017".into(),
+        boot_id: format!("boot-{boot}"),
+        local_zone: TimeZone::UTC,
+        entropy: 7,
+        role,
+    }
+}
+
+impl World {
+    fn new(toml: &str) -> Self {
+        let mut world = Self::before_first_look(config(toml), IDLE_DAEMON);
+        world.tick();
+        world
+    }
+
+    fn before_first_look(config: Config, role: Role) -> Self {
+        let now = Moment {
+            wall: "2026-01-05T12:00:00Z".parse().unwrap(),
+            uptime: Duration::from_secs(60),
+        };
+        let sight = Assessment {
+            gpus: vec![gpu(0), gpu(1)],
+            driver_answers: true,
+            next_poll: Duration::from_secs(30),
+            ..Assessment::default()
+        };
+        let state = State::new(start(0, role), Arc::new(config), Stored::default(), now);
+        let mut world = Self {
+            state,
+            now,
+            boots: 0,
+            sight,
+            running: None,
+            started: Vec::new(),
+            stop_asked: false,
+            ready: false,
+        };
+        world.read_empty_log();
+        world
+    }
+
+    fn read_empty_log(&mut self) {
+        let batch = crate::kernel_log::Batch {
+            boot_id: format!("boot-{}", self.boots),
+            ..Default::default()
+        };
+        self.state.read_log(&batch);
+    }
+
+    /// A new process, on what the old one had stored.
+    fn restart(&mut self) {
+        let stored =
+            serde_json::from_str(&serde_json::to_string(self.state.stored()).unwrap()).unwrap();
+        self.state = State::new(
+            start(self.boots, IDLE_DAEMON),
+            Arc::clone(&self.state.config),
+            stored,
+            self.now,
+        );
+        (self.running, self.ready) = (None, false);
+        self.read_empty_log();
+        self.tick();
+    }
+
+    fn reboot(&mut self) {
+        self.boots += 1;
+        self.now.uptime = Duration::from_secs(60);
+        self.restart();
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) {
+        let mut surveys = false;
+        for effect in effects {
+            match effect {
+                Effect::Survey(_) => surveys = true,
+                Effect::StartJob(plan) => {
+                    assert!(self.running.is_none(), "two jobs at once");
+                    let what: Vec<String> =
+                        plan.request.what.iter().map(ToString::to_string).collect();
+                    self.started.push(what.join(" "));
+                    (self.running, self.stop_asked) = (Some(*plan), false);
+                }
+                Effect::StopJob => self.stop_asked = true,
+                Effect::Ready => assert!(!std::mem::replace(&mut self.ready, true), "ready twice"),
+                Effect::StopSurvey | Effect::Record(_) | Effect::Keep(_) => {}
+            }
+        }
+        if surveys {
+            self.state.assessed(self.sight.clone());
+            self.send(Event::Tick);
+        }
+    }
+
+    fn send(&mut self, event: Event) {
+        let effects = self.state.step(event, self.now);
+        self.carry_out(effects);
+    }
+
+    fn command(&mut self, command: Command) -> Result<String, Refusal> {
+        let (answer, effects) = self.state.obey(command, "alice", self.now);
+        self.carry_out(effects);
+        answer
+    }
+
+    fn wait(&mut self, time: Period) {
+        self.now = Moment {
+            wall: later(self.now.wall, time.0),
+            uptime: self.now.uptime + time.0,
+        };
+        self.send(Event::Tick);
+    }
+
+    fn tick(&mut self) {
+        self.wait(Period::seconds(1));
+    }
+
+    /// The next poll finds these checks.
+    fn sees(&mut self, checks: &[Check]) {
+        self.sight.checks = checks.to_vec();
+        self.wait(Period::seconds(31));
+    }
+
+    /// Ends the running job. Every test passes in 100 s, unless `alter` changes its result.
+    fn finish_job(&mut self, alter: impl Fn(&mut TestResult)) {
+        let plan = self.running.take().expect("no job is running");
+        for gpu in &plan.gpus {
+            for test in tests_in(&plan.request.what) {
+                let mut result = TestResult {
+                    seconds: 100.0,
+                    ..TestResult::new(test, gpu.subject(), Outcome::Pass, "right")
+                };
+                alter(&mut result);
+                self.send(Event::Job(JobUpdate::Result(Box::new(result))));
+            }
+        }
+        self.send(Event::JobEnded);
+        self.tick();
+    }
+
+    fn pass_job(&mut self) {
+        self.finish_job(|_| {});
+    }
+
+    fn interrupt_job(&mut self) {
+        self.finish_job(interrupt);
+    }
+
+    fn diag(&mut self, what: &str, alter: impl Fn(&mut TestResult)) {
+        self.start_diag(JobRequest {
+            what: vec![what.parse().unwrap()],
+            ..JobRequest::default()
+        });
+        self.finish_job(alter);
+    }
+
+    fn start_diag(&mut self, request: JobRequest) {
+        self.command(Command::StartJob(request)).unwrap();
+        self.tick();
+    }
+
+    /// Lets `span` go by a minute at a time, with every job passing.
+    fn live(&mut self, span: Period) {
+        for _ in 0..span.0.as_secs() / 60 {
+            self.wait(Period::minutes(1));
+            while self.running.is_some() {
+                self.pass_job();
+            }
+        }
+    }
+
+    fn verdict(&self) -> Verdict {
+        self.state.judge().0
+    }
+
+    fn fault_ids(&self) -> Vec<String> {
+        self.state
+            .report()
+            .faults
+            .into_iter()
+            .map(|fault| fault.id)
+            .collect()
+    }
+
+    fn tested_gpus(&self) -> Vec<u32> {
+        self.running
+            .iter()
+            .flat_map(|plan| &plan.gpus)
+            .map(|gpu| gpu.index)
+            .collect()
+    }
+}
+
+fn interrupt(result: &mut TestResult) {
+    *result = TestResult::interrupted(result.name, result.subject.clone(), "a job took the GPU");
+}
+
+/// Fails every test on GPU 0, for the hardware.
+fn fail_gpu_0(result: &mut TestResult) {
+    if result.subject == gpu(0).subject() {
+        result.outcome = Outcome::Fail;
+        result.advice = failing("", 0, retest(result.name, 60)).advice;
+    }
+}

@@ -1,0 +1,233 @@
+use jiff::SignedDuration;
+
+use super::*;
+use crate::{
+    report::DrainedBy,
+    scheduler::{Claims, View},
+};
+
+const HOURLY: &str = "[jobs.hourly]\ntests = ['memory']\nevery = '1h'\n";
+const NIGHTLY: &str = "[jobs.night]\ntests = ['power']\ncron = '0 3 * * *'\n";
+
+fn free_to_test(jobs: &str) -> World {
+    World::new(&format!("schedule.needs-prolog = false\n{jobs}"))
+}
+
+fn step_clock(world: &mut World, hours: i64) {
+    world.now.wall = world
+        .now
+        .wall
+        .checked_add(SignedDuration::from_hours(hours))
+        .unwrap();
+    world.tick();
+}
+
+fn claim(indexes: &[u32]) -> Event {
+    let gpus = indexes.iter().map(|&index| gpu(index).pci).collect();
+    Event::Claims(Claims {
+        prolog_seen: true,
+        jobs: indexes.len(),
+        gpus,
+        every_gpu: false,
+    })
+}
+
+#[test]
+fn the_default_jobs_each_run_at_their_rate() {
+    let mut config = Config::default();
+    config.schedule.needs_prolog = false;
+    let mut world = World::before_first_look(config, IDLE_DAEMON);
+    world.live(Period::days(7));
+    let runs = |what: &str| {
+        world
+            .started
+            .iter()
+            .filter(|started| *started == what)
+            .count()
+    };
+    assert_eq!(
+        [
+            runs("quick gemm-fp64"),
+            runs("quick"),
+            runs("standard"),
+            runs("burn-in"),
+            runs("toolchain")
+        ],
+        [1, 168, 7, 1, 0]
+    );
+}
+
+#[test]
+fn without_a_prolog_jobs_run_only_while_the_node_is_drained_and_empty() {
+    let mut world = World::new(HOURLY);
+    world.live(Period::hours(3));
+    assert!(
+        world
+            .state
+            .job_list()
+            .held_back
+            .unwrap()
+            .contains("needs-prolog = false")
+    );
+    world.sight.gpus[1].busy = true;
+    world.sees(&[]);
+    world
+        .command(Command::Drain {
+            reason: "work".into(),
+        })
+        .unwrap();
+    world.live(Period::hours(1));
+    assert!(world.started.is_empty());
+
+    world.sight.gpus[1].busy = false;
+    world.sees(&[]);
+    assert_eq!(world.tested_gpus(), [0, 1]);
+}
+
+#[test]
+fn busy_and_claimed_gpus_get_their_turn_later() {
+    let mut world = World::new(NIGHTLY);
+    world.send(claim(&[0]));
+    world.sight.gpus[1].busy = true;
+    world.live(Period::hours(20));
+    assert!(world.started.is_empty());
+
+    world.sight.gpus[1].busy = false;
+    world.sees(&[]);
+    assert_eq!(world.tested_gpus(), [1]);
+    world.pass_job();
+    world.send(claim(&[]));
+    assert_eq!(world.tested_gpus(), [0]);
+    world.pass_job();
+    world.live(Period::hours(12));
+    assert_eq!(world.started.len(), 2);
+}
+
+#[test]
+fn an_interrupted_run_is_no_failure_and_runs_again() {
+    let mut world = free_to_test(NIGHTLY);
+    world.wait(Period::hours(16));
+    world.interrupt_job();
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Healthy, 1)
+    );
+    world.live(Period::hours(1));
+    assert_eq!(world.started.len(), 2);
+}
+
+#[test]
+fn a_cancelled_run_waits_for_its_next_time() {
+    let mut world = free_to_test(NIGHTLY);
+    world.wait(Period::hours(16));
+    world
+        .command(Command::CancelJob {
+            job: "night".into(),
+        })
+        .unwrap();
+    assert!(world.stop_asked);
+    world.interrupt_job();
+    world.live(Period::hours(20));
+    assert_eq!(world.started.len(), 1);
+}
+
+#[test]
+fn a_diag_takes_over_from_a_scheduled_run() {
+    let mut world = free_to_test(NIGHTLY);
+    world.wait(Period::hours(16));
+    world.start_diag(JobRequest {
+        what: vec![Selection::Test(Test::Sm)],
+        ..JobRequest::default()
+    });
+    assert!(world.stop_asked);
+    world.interrupt_job();
+    world.pass_job();
+    world.live(Period::minutes(10));
+    assert_eq!(world.started, ["power", "sm", "power"]);
+}
+
+#[test]
+fn runs_missed_while_the_node_was_off_happen_once() {
+    let mut world = free_to_test(&format!("{HOURLY}{NIGHTLY}"));
+    world.now.wall = later(world.now.wall, Period::days(9).0);
+    world.reboot();
+    world.live(Period::minutes(25));
+    world.started.sort();
+    assert_eq!(world.started, ["memory", "power"]);
+}
+
+#[test]
+fn a_run_missed_in_its_window_waits_for_the_next_window() {
+    let mut world = free_to_test(&format!("{NIGHTLY}window = '2h'"));
+    world.wait(Period::hours(18));
+    world.live(Period::hours(20));
+    assert!(world.started.is_empty());
+    world.live(Period::hours(4));
+    assert_eq!(world.started.len(), 1);
+}
+
+#[test]
+fn clock_steps_leave_the_real_time_between_runs() {
+    for hours in [-5, 5, -100_000] {
+        let mut world = free_to_test(HOURLY);
+        world.live(Period::hours(2));
+        step_clock(&mut world, hours);
+        world.live(Period::hours(2));
+        assert_eq!(world.started.len(), 4, "{hours} h");
+    }
+}
+
+#[test]
+fn a_cron_time_runs_once_whether_the_clock_jumps_over_it_or_back_before_it() {
+    let mut world = free_to_test(NIGHTLY);
+    step_clock(&mut world, 17);
+    world.live(Period::hours(1));
+    assert_eq!(world.started.len(), 1);
+    step_clock(&mut world, -6);
+    world.live(Period::hours(12));
+    assert_eq!(world.started.len(), 1);
+}
+
+#[test]
+fn a_clock_that_was_years_ahead_does_not_silence_a_job() {
+    let mut world = free_to_test(NIGHTLY);
+    step_clock(&mut world, 24_000);
+    world.pass_job();
+    step_clock(&mut world, -24_000);
+    world.live(Period::days(1));
+    assert_eq!(world.started.len(), 2);
+}
+
+#[test]
+fn an_overdue_job_drains_only_if_the_site_says_so_and_then_waits_for_an_empty_node() {
+    let overdue = |extra: &str| {
+        let mut world = World::new(&format!("scheduler.kind = 'slurm'\n{NIGHTLY}{extra}"));
+        world.send(claim(&[0, 1]));
+        world.live(Period::days(3));
+        world
+    };
+    assert_eq!(overdue("").verdict(), Verdict::Healthy);
+
+    let mut world = overdue("drain-when-overdue = '2d'");
+    assert_eq!(world.state.report().drained_by, [DrainedBy::Test]);
+    world.send(claim(&[]));
+    world.tick();
+    assert!(world.running.is_none());
+    world.send(Event::Scheduler(Some(View {
+        drained_and_empty: true,
+        ..View::default()
+    })));
+    world.pass_job();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn an_after_fault_job_does_not_prompt_itself() {
+    let mut world = free_to_test(
+        "faults.retest-after = '300d'\n[jobs.deep]\ntests = ['sm']\nafter-fault = true",
+    );
+    world.sees(&[failing("ecc", 1, Clears::Operator)]);
+    world.finish_job(fail_gpu_0);
+    world.live(Period::hours(1));
+    assert_eq!(world.started, ["sm"]);
+}

@@ -1,0 +1,215 @@
+//! Which tests the node runs by itself, and when.
+
+mod ledger;
+mod timing;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use ledger::LastRun;
+pub(crate) use ledger::{Ledger, Occasion};
+pub(crate) use timing::Calendar;
+use timing::{CronLine, Zone};
+
+use crate::{
+    job::{JobRequest, Profile, Selection, Test},
+    time::Period,
+};
+
+/// The names under which the daemon runs jobs of its own.
+pub(crate) const DIAG: &str = "diag";
+pub(crate) const RETEST: &str = "retest";
+pub(crate) const SUSPECT: &str = "suspect";
+
+/// The `[schedule]` table.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// False says that no job can hold a GPU that looks idle.
+    pub needs_prolog: bool,
+    pub boot_deadline: Period,
+    /// The most that a host delays a `cron` start.
+    pub spread: Period,
+    /// The wait after an interrupted run.
+    pub retry_after: Period,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            needs_prolog: true,
+            boot_deadline: Period::minutes(5),
+            spread: Period::minutes(15),
+            retry_after: Period::minutes(5),
+        }
+    }
+}
+
+/// A `[jobs.NAME]` table.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Job {
+    pub(crate) enabled: bool,
+    pub(crate) tests: Vec<Selection>,
+    pub(crate) duration: Option<Period>,
+    pub(crate) at_boot: bool,
+    pub(crate) every: Option<Period>,
+    /// Takes the place of `every`.
+    pub(crate) cron: Option<CronLine>,
+    /// How long after a `cron` time the job may still start; unset, at any time.
+    pub(crate) window: Option<Period>,
+    pub(crate) time_zone: Option<Zone>,
+    pub(crate) after_change: bool,
+    pub(crate) after_fault: bool,
+    /// Once the job is this late, drain the node so that it can run.
+    pub(crate) drain_when_overdue: Option<Period>,
+}
+
+impl Default for Job {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            tests: Vec::new(),
+            duration: None,
+            at_boot: false,
+            every: None,
+            cron: None,
+            window: None,
+            time_zone: None,
+            after_change: false,
+            after_fault: false,
+            drain_when_overdue: None,
+        }
+    }
+}
+
+pub(crate) fn default_jobs() -> BTreeMap<String, Job> {
+    let periodic = |profile: Profile, every| {
+        let job = Job {
+            tests: vec![Selection::Profile(profile)],
+            every: Some(every),
+            ..Job::default()
+        };
+        (profile.to_string(), job)
+    };
+    let boot = vec![
+        Selection::Profile(Profile::Quick),
+        Selection::Test(Test::GemmFp64),
+    ];
+    BTreeMap::from([
+        (
+            "boot".into(),
+            Job {
+                tests: boot,
+                at_boot: true,
+                ..Job::default()
+            },
+        ),
+        (
+            "toolchain".into(),
+            Job {
+                tests: vec![Selection::Test(Test::Toolchain)],
+                after_change: true,
+                ..Job::default()
+            },
+        ),
+        periodic(Profile::Quick, Period::hours(1)),
+        periodic(Profile::Standard, Period::days(1)),
+        periodic(Profile::BurnIn, Period::days(7)),
+    ])
+}
+
+impl Job {
+    pub(crate) fn request(&self) -> JobRequest {
+        JobRequest {
+            what: self.tests.clone(),
+            duration: self.duration,
+            ..JobRequest::default()
+        }
+    }
+
+    pub(crate) fn validate(&self, name: &str) -> Result<(), String> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        let zero = |period: Option<Period>| period.is_some_and(|period| period.0.is_zero());
+        let rules = [
+            (
+                name.is_empty() || name.len() > 40 || !name.chars().all(plain),
+                "",
+                "a job's name is 1 to 40 letters, digits, - and _",
+            ),
+            (
+                [DIAG, RETEST, SUSPECT].contains(&name),
+                "",
+                "the daemon uses this name for a job of its own",
+            ),
+            (
+                self.tests.is_empty(),
+                ".tests",
+                "name at least one test, as in tests = [\"quick\"]",
+            ),
+            (
+                self.tests.contains(&Selection::Test(Test::Shmoo)),
+                ".tests",
+                "shmoo changes clocks, so it is never scheduled",
+            ),
+            (
+                self.enabled && self.when().is_empty(),
+                "",
+                "say when it runs, with at-boot, every, cron, after-change or after-fault; or set enabled = false",
+            ),
+            (
+                self.every.is_some_and(|every| every < Period::seconds(1)),
+                ".every",
+                "must be at least 1s",
+            ),
+            (zero(self.duration), ".duration", "must be longer than 0s"),
+            (zero(self.window), ".window", "must be longer than 0s"),
+            (
+                self.window.is_some() && self.cron.is_none(),
+                ".window",
+                "applies only to a job with cron",
+            ),
+            (
+                self.time_zone.is_some() && self.cron.is_none(),
+                ".time-zone",
+                "applies only to a job with cron",
+            ),
+        ];
+        match rules.iter().find(|(broken, ..)| *broken) {
+            Some((_, key, rule)) => Err(format!("jobs.{name}{key}: {rule}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Its occasions in words.
+    pub(crate) fn when(&self) -> String {
+        let occasions = [
+            self.at_boot.then(|| "at boot".to_owned()),
+            self.timing(),
+            self.after_change.then(|| "after a change".to_owned()),
+            self.after_fault.then(|| "after a fault".to_owned()),
+        ];
+        occasions
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    fn timing(&self) -> Option<String> {
+        let Some(cron) = &self.cron else {
+            return self.every.map(|every| format!("every {every}"));
+        };
+        let zone = self
+            .time_zone
+            .as_ref()
+            .map(|zone| format!(" {zone}"))
+            .unwrap_or_default();
+        let window = self
+            .window
+            .map(|window| format!(" for {window}"))
+            .unwrap_or_default();
+        Some(format!("cron \"{cron}\"{zone}{window}"))
+    }
+}

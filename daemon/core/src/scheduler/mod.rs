@@ -1,0 +1,64 @@
+//! The batch scheduler, as gpunode sees it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pci::PciAddress;
+
+words! {
+    #[derive(Default)]
+    pub enum Kind {
+        #[default]
+        None = "none",
+        Slurm = "slurm",
+        Pbs = "pbs",
+        Lsf = "lsf",
+        GridEngine = "grid-engine",
+    }
+}
+
+/// The `[scheduler]` table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    pub kind: Kind,
+}
+
+impl Settings {
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// What the scheduler last said of this node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct View {
+    pub kind: Kind,
+    /// In the scheduler's own words; `None` if it could not be read.
+    pub state: Option<String>,
+    pub reason: Option<String>,
+    /// Whether the scheduler both starts nothing here and runs nothing here.
+    pub drained_and_empty: bool,
+    /// Why the last read or update failed.
+    pub trouble: Option<String>,
+}
+
+/// What the prologs have claimed for batch jobs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Claims {
+    /// Whether a prolog is wired in, so that tests can yield to jobs.
+    pub prolog_seen: bool,
+    /// Jobs with a standing claim, those without a GPU too.
+    pub jobs: usize,
+    pub gpus: BTreeSet<PciAddress>,
+    /// A job did not say which GPUs it has.
+    pub every_gpu: bool,
+}
+
+impl Claims {
+    pub fn cover(&self, gpu: PciAddress) -> bool {
+        self.every_gpu || self.gpus.contains(&gpu)
+    }
+}

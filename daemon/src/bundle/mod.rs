@@ -1,0 +1,1 @@
+//! Collects the evidence for a ticket.

@@ -1,0 +1,1 @@
+//! Answers batch schedulers from the snapshot.
