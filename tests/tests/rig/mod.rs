@@ -43,7 +43,11 @@ impl Run {
     pub(crate) fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -55,13 +59,19 @@ impl Run {
     /// Asserts that either stream holds `text`.
     #[track_caller]
     pub(crate) fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub(crate) fn json<T: serde::de::DeserializeOwned>(&self) -> T {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in:\n{}{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error} in:\n{}{}", self.stdout, self.stderr))
     }
 
     #[track_caller]
@@ -95,7 +105,10 @@ impl Rig {
     pub(crate) fn start(&self) -> Daemon {
         let daemon = self.spawn(self.command("daemon")).unwrap();
         self.wait_for("the first poll", |report| {
-            let pending = |check: &Check| check.detail.ends_with(" yet") && ["poll", "kernel-log"].contains(&check.name.as_str());
+            let pending = |check: &Check| {
+                check.detail.ends_with(" yet")
+                    && ["poll", "kernel-log"].contains(&check.name.as_str())
+            };
             !report.checks.iter().any(pending)
         });
         daemon
@@ -110,16 +123,29 @@ impl Rig {
     }
 
     pub(crate) fn events(&self) -> Vec<Entry> {
-        self.ctl(&["events", "--json"]).exits(0).stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.ctl(&["events", "--json"])
+            .exits(0)
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// Waits until the daemon's report satisfies `wanted`.
     #[track_caller]
     pub(crate) fn wait_for(&self, what: &str, wanted: impl Fn(&Report) -> bool) -> Report {
-        let status = || Client::connect(&self.node, &self.paths).and_then(|client| client.status()).ok();
+        let status = || {
+            Client::connect(&self.node, &self.paths)
+                .and_then(|client| client.status())
+                .ok()
+        };
         match eventually(|| status().filter(&wanted)) {
             Some(report) => report,
-            None => panic!("waited in vain for {what}\n{}\n{}", self.ctl(&["status"]).stdout, self.daemon_log()),
+            None => panic!(
+                "waited in vain for {what}\n{}\n{}",
+                self.ctl(&["status"]).stdout,
+                self.daemon_log()
+            ),
         }
     }
 

@@ -88,7 +88,11 @@ impl State {
 
     /// Runs before a job is chosen, and again after, so that none starts under a stale gate.
     pub(super) fn watch_boot_test(&mut self) {
-        if !self.boot_test_pending() || self.work.is_running() || self.seen.is_none() {
+        if !self.boot_test_pending()
+            || self.work.is_running()
+            || self.seen.is_none()
+            || self.stopping
+        {
             return;
         }
         let calendar = calendar(&self.start, &self.config);

@@ -10,7 +10,7 @@ use crate::{
     config::Config,
     finding::Outcome,
     gpu::Gpu,
-    job::{JobRequest, Profile, Selection},
+    job::{JobRequest, Profile, Selection, Test},
     schedule::{Calendar, Job, RETEST, SUSPECT},
     scheduler::Kind,
     time::Period,
@@ -277,8 +277,10 @@ impl State {
             .max()
             .map(|least| Period(least.0 + least.0 / 4));
         let wanted = |gpu: &&Gpu| {
-            ready.iter().any(|(.., gpus)| gpus.contains(gpu))
-                || (test == Selection::Test(crate::job::Test::Peer) && is_fit(gpu))
+            // A copy between GPUs needs the others too.
+            is_fit(gpu)
+                && (test == Selection::Test(Test::Peer)
+                    || ready.iter().any(|(.., gpus)| gpus.contains(gpu)))
         };
         Some(Candidate {
             name: RETEST.into(),

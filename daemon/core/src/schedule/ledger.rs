@@ -144,7 +144,7 @@ impl Ledger {
         account
             .owed
             .as_ref()
-            .filter(|owed| owed.prompted || calendar.in_window(job, now))
+            .filter(|owed| owed.prompted || calendar.in_window(name, job, now))
     }
 
     /// Ends the debt. A late run also stands for one that would follow right after it.

@@ -84,18 +84,15 @@ impl Calendar<'_> {
             let past_slot = (after.as_millisecond() - offset).rem_euclid(period);
             return Timestamp::from_millisecond(after.as_millisecond() - past_slot + period).ok();
         };
-        let delay = self.offset(
-            name,
-            job.window
-                .map_or(self.spread, |window| self.spread.min(window.0 / 2)),
-        );
+        let delay = self.delay(name, job);
         Some(later(
             self.occurrence_after(line, job, after.checked_sub(delay).ok()?)?,
             delay,
         ))
     }
 
-    pub(super) fn in_window(&self, job: &Job, now: Timestamp) -> bool {
+    /// The window opens late by this host's delay, or a missed run and the next would both start.
+    pub(super) fn in_window(&self, name: &str, job: &Job, now: Timestamp) -> bool {
         let (Some(line), Some(window)) = (&job.cron, job.window) else {
             return true;
         };
@@ -103,7 +100,15 @@ impl Calendar<'_> {
             .checked_sub(window.0)
             .ok()
             .and_then(|from| self.occurrence_after(line, job, from));
-        opened.is_some_and(|opened| opened <= now)
+        opened.is_some_and(|opened| later(opened, self.delay(name, job)) <= now)
+    }
+
+    fn delay(&self, name: &str, job: &Job) -> Duration {
+        self.offset(
+            name,
+            job.window
+                .map_or(self.spread, |window| self.spread.min(window.0 / 2)),
+        )
     }
 
     fn occurrence_after(&self, line: &CronLine, job: &Job, after: Timestamp) -> Option<Timestamp> {
@@ -227,9 +232,9 @@ mod tests {
             let due = calendar
                 .next("night", &job, at("2026-01-01T00:00:00Z"))
                 .unwrap();
-            assert!(calendar.in_window(&job, due), "{host} at {due}");
-            assert!(!calendar.in_window(&job, at("2026-01-01T01:29:59Z")));
-            assert!(!calendar.in_window(&job, at("2026-01-01T01:40:00Z")));
+            assert!(calendar.in_window("night", &job, due), "{host} at {due}");
+            assert!(!calendar.in_window("night", &job, at("2026-01-01T01:29:59Z")));
+            assert!(!calendar.in_window("night", &job, at("2026-01-01T01:40:00Z")));
         }
     }
 
