@@ -12,7 +12,7 @@ use gpunode_core::checks::devices::{DeviceFile, NodeState, Repair, Role};
 use serde::Serialize;
 
 use super::{driver::driver_files, host};
-use crate::{Context, platform::Platform};
+use crate::platform::Platform;
 
 /// What `devices` did, or in a dry run would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -27,8 +27,7 @@ pub struct Repairs {
 }
 
 /// With `root`, it works on the `proc`, `sys` and `dev` in that folder, and loads no module.
-pub fn repair(context: &Context, root: Option<&Path>, dry_run: bool) -> Result<Repairs> {
-    let platform = context.platform.as_ref();
+pub fn repair(platform: &dyn Platform, root: Option<&Path>, dry_run: bool) -> Result<Repairs> {
     let mut mender = Mender {
         platform,
         root: root.unwrap_or(platform.root()),

@@ -2,12 +2,11 @@
 //!
 //! A simulated node is a plain file that holds its numbers, owner and mode as JSON.
 
-use std::{fs, io, path::Path, sync::Arc, thread, time::Duration};
+use std::{fs, io, path::Path, thread, time::Duration};
 
 use gpunode_core::checks::devices::{Access, DeviceFile, Found};
 use gpunode_kernels::driver::{CudaError, CudaGpu};
 use gpunoded::{
-    Context,
     platform::Platform,
     survey::{Node, devices},
 };
@@ -36,8 +35,7 @@ impl SimNode {
     /// Does what the unit that runs `gpunodectl devices` does at boot.
     pub(super) fn make_device_nodes(&self) -> io::Result<()> {
         if self.gpu_count() > 0 {
-            let context = Context::new(Arc::new(self.clone()), Default::default());
-            devices::repair(&context, None, false).map_err(io::Error::other)?;
+            devices::repair(self, None, false).map_err(io::Error::other)?;
         }
         Ok(())
     }

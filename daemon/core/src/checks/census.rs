@@ -38,14 +38,11 @@ pub(super) enum Slot<'a> {
 impl Slot<'_> {
     /// Whether the NVIDIA driver has the card, working or not.
     pub(super) fn is_held(self) -> bool {
-        self.is_counted() || matches!(self, Self::Fails(_))
+        self.is_counted() || matches!(self, Self::Fails(_) | Self::Hangs)
     }
 
     fn is_counted(self) -> bool {
-        matches!(
-            self,
-            Self::Answers(_) | Self::Unasked | Self::Withheld | Self::Hangs
-        )
+        matches!(self, Self::Answers(_) | Self::Unasked | Self::Withheld)
     }
 
     fn is_set_aside(self) -> bool {
@@ -191,15 +188,17 @@ impl<'a> Census<'a> {
         });
         let (problems, advice): (String, Vec<Advice>) = problems.unzip();
         let gpus = counted(found, "GPU");
-        if found >= expected && self.0.values().any(|&slot| slot == Slot::Unasked) {
+        // A spare card may be dead, but one that hangs holds up every caller.
+        let enough = found >= expected && !self.0.values().any(|&slot| slot == Slot::Hangs);
+        if enough && self.0.values().any(|&slot| slot == Slot::Unasked) {
             return Finding::Skipped(format!(
                 "{gpus} on the bus, but the driver did not confirm them all"
             ));
         }
-        if found == expected {
+        if enough && found == expected {
             return Finding::Pass(format!("{gpus}, as expected{problems}"));
         }
-        if found > expected {
+        if enough {
             return Finding::Warn(format!(
                 "{gpus}, but node.expected-gpus is {expected}; raise it"
             ));
