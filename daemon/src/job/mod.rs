@@ -1,21 +1,51 @@
 //! Carries out a job: each GPU in its own worker, all GPUs at once.
 
-use gpunode_core::job::{JobPlan, JobUpdate};
+mod attempt;
+mod progress;
+mod runner;
+mod sensors;
+mod task;
+
+use std::path::PathBuf;
+
+use gpunode_core::{
+    burn::Halt,
+    job::{JobPlan, JobUpdate},
+};
+use gpunode_kernels::burn::{self, device::Device};
 
 use crate::{Context, Stop, platform::Machine, worker::Entry};
 
-pub(crate) const TASKS: &[Entry] = &[];
+pub(crate) const TASKS: &[Entry] = &[Entry::of::<task::Burn>()];
 
 /// The devices under the burn-in tests.
-pub trait Devices {}
+pub trait Devices {
+    /// Opens the GPUs or MIG instances `uuids`, which are all that this worker can see.
+    fn open_devices(
+        &self,
+        uuids: &[String],
+        cublas_dirs: &[PathBuf],
+    ) -> Result<Vec<Box<dyn Device>>, Halt>;
 
-impl Devices for Machine {}
+    /// Multiplies every duration that a request leaves open.
+    fn time_scale(&self) -> f64 {
+        1.0
+    }
+}
+
+impl Devices for Machine {
+    fn open_devices(
+        &self,
+        uuids: &[String],
+        cublas_dirs: &[PathBuf],
+    ) -> Result<Vec<Box<dyn Device>>, Halt> {
+        (0..uuids.len())
+            .map(|ordinal| burn::open(ordinal, cublas_dirs))
+            .collect()
+    }
+}
 
 /// Gives one result for each planned test on each GPU, and returns when every worker has gone.
-pub fn run(
-    _context: &Context,
-    _plan: &JobPlan,
-    _stop: &Stop,
-    _on_update: &(dyn Fn(JobUpdate) + Sync),
-) {
+pub fn run(context: &Context, plan: &JobPlan, stop: &Stop, on_update: &(dyn Fn(JobUpdate) + Sync)) {
+    runner::Runner::new(context, plan, stop, on_update).run();
 }

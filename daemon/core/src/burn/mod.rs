@@ -1,17 +1,17 @@
 //! Plans burn-in tests and judges what they measured.
 
+mod judge;
+mod measurement;
 mod plan;
+mod settings;
+mod speed;
+mod telemetry;
 
-pub use plan::tests_in;
-use serde::{Deserialize, Serialize};
-
-/// The `[tests]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {}
-
-impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
-    }
-}
+pub use judge::{Recurrence, Run, Target, judge, judge_peers};
+pub use measurement::{
+    FaultyUnit, Halt, Measurement, Mismatch, PeerCopy, Shape, SmMap, SweepPoint, Unit,
+};
+pub use plan::{Step, steps, tests_in};
+pub use settings::Settings;
+pub use speed::{RateMetric, Slowness, rate_metric, slowness};
+pub use telemetry::{Reading, Telemetry};

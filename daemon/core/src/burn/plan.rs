@@ -1,6 +1,70 @@
-//! Expands what was asked for into the tests to run.
+//! Expands what was asked for into the tests to run, and shares the time among them.
 
-use crate::job::{Profile, Selection, Test};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{JobRequest, Profile, Selection, Test};
+
+const BURN_IN: Duration = Duration::from_secs(30 * 60);
+/// A display watchdog allows about five seconds.
+const LONG_KERNEL_SECONDS: f64 = 6.0;
+
+/// One test of a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub test: Test,
+    /// The test repeats until this has passed, and always does some verified work.
+    pub duration: Duration,
+    /// Whether it goes through all its patterns or shapes, however long that takes.
+    pub complete: bool,
+    /// Whether it also gets the time of earlier tests that this GPU cannot run.
+    pub takes_spare_time: bool,
+}
+
+/// A test's seconds in `standard` and when named, and its share of a job of fixed length.
+struct Times {
+    test: Test,
+    standard: f64,
+    named: f64,
+    share: f64,
+}
+
+const fn times(test: Test, standard: f64, named: f64, share: f64) -> Times {
+    Times {
+        test,
+        standard,
+        named,
+        share,
+    }
+}
+
+/// In running order. The tests that can name a faulty part come first.
+const TIMES: &[Times] = &[
+    times(Test::Sm, 0.5, 2.0, 3.0),
+    times(Test::Memory, 2.0, 5.0, 10.0),
+    times(Test::Selftest, 0.0, 0.0, 0.0),
+    times(Test::GemmFp64, 2.0, 5.0, 18.0),
+    times(Test::GemmFp32, 2.0, 5.0, 4.0),
+    times(Test::GemmTf32, 2.0, 5.0, 8.0),
+    times(Test::GemmBf16, 2.0, 5.0, 10.0),
+    times(Test::GemmFp16, 2.0, 5.0, 8.0),
+    times(Test::GemmFp8, 2.0, 5.0, 6.0),
+    times(Test::GemmInt8, 2.0, 5.0, 6.0),
+    times(Test::Sweep, 4.0, 0.0, 5.0),
+    times(Test::Power, 5.0, 10.0, 20.0),
+    times(Test::Pcie, 1.0, 2.0, 1.0),
+    times(
+        Test::LongKernel,
+        LONG_KERNEL_SECONDS,
+        LONG_KERNEL_SECONDS,
+        0.0,
+    ),
+    times(Test::Peer, 1.0, 2.0, 1.0),
+    times(Test::Toolchain, 0.0, 0.0, 0.0),
+    times(Test::Mpi, 0.0, 0.0, 0.0),
+    times(Test::Shmoo, 0.0, 60.0, 20.0),
+];
 
 fn includes(selection: Selection, test: Test) -> bool {
     match selection {
@@ -12,12 +76,130 @@ fn includes(selection: Selection, test: Test) -> bool {
     }
 }
 
-/// Each test that `what` includes, once. An empty selection means `quick`.
+/// Each test that `what` includes, once and in running order. An empty selection means `quick`.
 pub fn tests_in(what: &[Selection]) -> Vec<Test> {
     let what = match what {
         [] => &[Selection::Profile(Profile::Quick)],
         named => named,
     };
     let included = |test: &Test| what.iter().any(|&selection| includes(selection, *test));
-    Test::ALL.iter().copied().filter(included).collect()
+    TIMES.iter().map(|row| row.test).filter(included).collect()
+}
+
+/// The steps of a job. `time_scale` multiplies every duration that the request leaves open.
+pub fn steps(request: &JobRequest, time_scale: f64) -> Vec<Step> {
+    let tests = tests_in(&request.what);
+    let rows = || TIMES.iter().filter(|row| tests.contains(&row.test));
+    let asks = |profile| request.what.contains(&Selection::Profile(profile));
+    let deep = asks(Profile::Standard) || asks(Profile::BurnIn);
+    let total = request
+        .duration
+        .map(|period| period.0)
+        .or(asks(Profile::BurnIn).then(|| BURN_IN.mul_f64(time_scale)));
+    let fixed: f64 = rows()
+        .filter(|row| row.share == 0.0)
+        .map(|row| row.named)
+        .sum();
+    let shares: f64 = rows().map(|row| row.share).sum();
+    let to_share = total.map(|total| {
+        let total = total.as_secs_f64();
+        (total - fixed * time_scale).max(total / 2.0)
+    });
+
+    let step = |row: &Times| {
+        let named = request.what.contains(&Selection::Test(row.test));
+        let seconds = match to_share {
+            Some(seconds) if row.share > 0.0 => seconds * (row.share / shares),
+            _ if named => row.named * time_scale,
+            _ if deep => row.standard * time_scale,
+            _ => 0.0,
+        };
+        Step {
+            test: row.test,
+            duration: Duration::from_secs_f64(seconds),
+            complete: match row.test {
+                Test::Sweep => named && total.is_none(),
+                // The first probes of `toolchain` need only the driver, and only they are quick.
+                _ => named || deep,
+            },
+            takes_spare_time: row.test == Test::Power && total.is_some(),
+        }
+    };
+    rows().map(step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(what: &str, duration: Option<&str>) -> Vec<Step> {
+        let request = JobRequest {
+            what: what
+                .split_whitespace()
+                .map(|word| word.parse().unwrap())
+                .collect(),
+            duration: duration.map(|text| text.parse().unwrap()),
+            ..JobRequest::default()
+        };
+        steps(&request, 1.0)
+    }
+
+    fn seconds(steps: &[Step]) -> f64 {
+        steps.iter().map(|step| step.duration.as_secs_f64()).sum()
+    }
+
+    #[test]
+    fn quick_is_the_default_and_repeats_nothing() {
+        let quick = plan("", None);
+        let tests: Vec<Test> = quick.iter().map(|step| step.test).collect();
+        assert_eq!(tests, [Test::Sm, Test::Memory, Test::Toolchain]);
+        assert_eq!(seconds(&quick), 0.0);
+        assert!(quick.iter().all(|step| !step.complete));
+    }
+
+    #[test]
+    fn standard_has_every_test_but_shmoo_once() {
+        let mut tests: Vec<Test> = plan("standard quick sm", None)
+            .iter()
+            .map(|step| step.test)
+            .collect();
+        tests.push(Test::Shmoo);
+        tests.sort();
+        assert_eq!(tests, Test::ALL);
+    }
+
+    #[test]
+    fn a_duration_is_for_the_whole_job() {
+        for (what, duration, total) in [
+            ("burn-in", None, 1800.0),
+            ("burn-in", Some("5m"), 300.0),
+            ("gemm-fp64 memory toolchain", Some("90s"), 90.0),
+            ("sm", Some("7s"), 7.0),
+        ] {
+            assert!(
+                (seconds(&plan(what, duration)) - total).abs() < 1e-6,
+                "{what}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_long_kernel_keeps_its_length() {
+        for duration in [None, Some("1s"), Some("1h")] {
+            assert_eq!(seconds(&plan("long-kernel", duration)), 6.0);
+        }
+    }
+
+    #[test]
+    fn only_a_named_sweep_with_no_duration_must_fill_the_memory() {
+        let fills = |what, duration| {
+            let steps = plan(what, duration);
+            steps
+                .iter()
+                .any(|step| step.test == Test::Sweep && step.complete)
+        };
+        assert!(fills("sweep", None));
+        assert!(!fills("sweep", Some("5s")));
+        assert!(!fills("standard", None));
+    }
 }

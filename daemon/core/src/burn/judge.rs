@@ -1,0 +1,342 @@
+//! Turns a measurement into a result: the outcome, whom it blames, and the evidence.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{Halt, Measurement, PeerCopy, Step, Telemetry, rate_metric};
+use crate::{
+    finding::{Advice, Blame, Clears, Outcome},
+    gpu::Gpu,
+    job::{Selection, Test, TestResult},
+    text::{counted, one_line},
+    time::Period,
+};
+
+/// A sound link replays a packet now and then; this many in one test of it is noise on the wire.
+const MANY_REPLAYS: u64 = 100;
+
+/// A whole GPU, or one MIG instance of it.
+#[derive(Debug, Clone, Copy)]
+pub struct Target<'a> {
+    pub gpu: &'a Gpu,
+    pub instance: Option<&'a str>,
+}
+
+impl Target<'_> {
+    /// The name by which CUDA knows it.
+    pub fn uuid(&self) -> &str {
+        self.instance.unwrap_or(&self.gpu.uuid)
+    }
+
+    pub fn result(&self, test: Test, outcome: Outcome, detail: impl AsRef<str>) -> TestResult {
+        TestResult {
+            instance: self.instance.map(String::from),
+            ..TestResult::new(test, self.gpu.subject(), outcome, detail)
+        }
+    }
+
+    pub fn interrupted(&self, test: Test, reason: impl AsRef<str>) -> TestResult {
+        TestResult {
+            interrupted: true,
+            ..self.result(test, Outcome::Skipped, reason)
+        }
+    }
+}
+
+/// One step as a worker carried it out.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub step: Step,
+    pub seed: u64,
+    pub measurement: Measurement,
+    pub telemetry: Telemetry,
+    /// What a retry made of a fault.
+    pub recurrence: Recurrence,
+    /// The driver's messages during a run that ended in a fault.
+    pub kernel_log: Vec<String>,
+}
+
+words! {
+    pub enum Recurrence {
+        NotRetried = "not-retried",
+        Once = "once",
+        Repeats = "repeats",
+        NeedsReset = "needs-reset",
+    }
+}
+
+impl Recurrence {
+    /// What the same test in a fresh process says about a fault.
+    pub fn shown_by(retry: &Measurement) -> Self {
+        match &retry.halt {
+            None => Self::Once,
+            Some(Halt::Hung(_) | Halt::Stuck(_)) => Self::NeedsReset,
+            Some(Halt::Cuda { code, .. }) if !retry.opened && *code != Halt::OUT_OF_MEMORY => {
+                Self::NeedsReset
+            }
+            Some(halt) if halt.is_fault() => Self::Repeats,
+            Some(_) => Self::NotRetried,
+        }
+    }
+
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::NotRetried => "not retried",
+            Self::Once => "happened once: a retry in a fresh process passed",
+            Self::Repeats => "repeats in a fresh process",
+            Self::NeedsReset => "the GPU needs a reset: a fresh process cannot use it",
+        }
+    }
+}
+
+pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
+    let mut result = describe(target, run);
+    let measurement = &run.measurement;
+    match &measurement.halt {
+        Some(halt) if halt.is_fault() => {
+            let detail = format!("{halt}; {}", run.recurrence.in_words());
+            let advice = advise(halt, run.recurrence, &result);
+            fail(&mut result, &detail, advice);
+            keep_evidence(&mut result, run);
+            return result;
+        }
+        Some(halt) => {
+            result.interrupted = halt.is_interruption();
+            result.outcome = match halt {
+                Halt::Unsupported(_) => Outcome::Skipped,
+                _ if result.interrupted => Outcome::Skipped,
+                _ => Outcome::Unknown,
+            };
+            result.detail = one_line(&halt.to_string());
+        }
+        None if measurement.work <= 0.0 => {
+            result.outcome = Outcome::Unknown;
+            result.detail = "the test verified no work".into();
+        }
+        None if !measurement.missed.is_empty() => {
+            result.outcome = Outcome::Fail;
+            result.detail = format!(
+                "the checks missed {}, first {}: do not trust a pass on this GPU",
+                counted(measurement.missed.len(), "planted error"),
+                measurement.missed[0]
+            );
+        }
+        None => judge_conditions(&mut result, &run.telemetry),
+    }
+    // Like a mismatch, this stands even if the test was stopped afterwards.
+    if let errors @ 1.. = run.telemetry.new_uncorrected_errors() {
+        let detail = format!(
+            "{} during the test",
+            counted(errors as usize, "uncorrectable ECC error")
+        );
+        let action = "reset the GPU (nvidia-smi -r) so that it remaps the memory, then test again";
+        let advice = Advice::new(Blame::Hardware, "reset", action, retest(&result));
+        fail(&mut result, &detail, advice);
+        keep_evidence(&mut result, run);
+    }
+    result
+}
+
+/// The result as it reads if nothing is wrong.
+fn describe(target: Target<'_>, run: &Run) -> TestResult {
+    let (test, measurement) = (run.step.test, &run.measurement);
+    let mut metrics = run.telemetry.metrics();
+    metrics.extend(measurement.metrics.clone());
+    let mut detail = vec![measurement.coverage.clone()];
+    if let Some(metric) = rate_metric(test).filter(|_| measurement.working_seconds > 0.0) {
+        let rate = measurement.work / measurement.working_seconds / metric.scale;
+        metrics.insert(metric.name.into(), rate);
+        let mut speed = metric.show(rate);
+        if let Some(peak) = metrics.get("peak").copied() {
+            metrics.insert("share_of_peak".into(), rate / peak);
+            speed += &format!(" ({:.0}% of peak)", 100.0 * rate / peak);
+        }
+        detail.insert(0, speed);
+    }
+    detail.extend(measurement.notes.iter().cloned());
+    metrics.retain(|_, value| value.is_finite());
+
+    let mut result = target.result(test, Outcome::Pass, detail.join("; "));
+    result.seconds = measurement.seconds;
+    result.metrics = metrics;
+    result.library.clone_from(&measurement.library);
+    result.series = run.telemetry.series();
+    result.replay = Some(replay(target, run));
+    if !measurement.sweep.is_empty() {
+        result
+            .evidence
+            .insert("sweep".into(), json!(measurement.sweep));
+    }
+    if let Some(sms) = &measurement.sms {
+        result.evidence.insert("sms".into(), json!(sms));
+    }
+    result
+}
+
+fn replay(target: Target<'_>, run: &Run) -> String {
+    let Step { test, duration, .. } = run.step;
+    let mut command = format!("gpunodectl diag {test} --seed {}", run.seed);
+    if test != Test::Peer {
+        command += &format!(" --gpu {}", target.gpu.uuid);
+    }
+    if !duration.is_zero() {
+        let seconds = duration.as_secs_f64().max(run.measurement.seconds);
+        command += &format!(" --duration {}s", seconds.ceil());
+    }
+    command
+}
+
+fn fail(result: &mut TestResult, detail: &str, advice: Advice) {
+    result.outcome = Outcome::Fail;
+    result.interrupted = false;
+    result.detail = one_line(detail);
+    result.advice = Some(advice);
+}
+
+fn keep_evidence(result: &mut TestResult, run: &Run) {
+    let mut keep = |name: &str, value| result.evidence.insert(name.into(), value);
+    keep("seed", json!(run.seed.to_string()));
+    keep("retry", json!(run.recurrence));
+    keep("versions", json!(run.measurement.versions));
+    keep("kernel_log", json!(run.kernel_log));
+    if let Some(Halt::Mismatch(mismatch)) = &run.measurement.halt {
+        keep("mismatch", json!(mismatch));
+    }
+}
+
+/// The same test, for as long as it took to fail. Any run covers a failure in the first second.
+pub(super) fn retest(result: &TestResult) -> Clears {
+    let has_own_length = matches!(result.name, Test::LongKernel | Test::Selftest);
+    Clears::Retest {
+        test: Selection::Test(result.name),
+        at_least: (result.seconds > 1.0 && !has_own_length)
+            .then(|| Period::seconds(result.seconds.ceil() as u64)),
+    }
+}
+
+fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
+    let replay = result.replay.as_deref().unwrap_or_default();
+    let blame = match halt {
+        Halt::Hung(_) | Halt::Stuck(_) | Halt::Cuda { code: 999, .. } => Blame::Driver,
+        _ => Blame::Hardware,
+    };
+    let (blame, remedy, action) = match (halt, recurrence) {
+        (Halt::Stuck(_), _) => {
+            let test = Selection::Test(result.name);
+            return Advice::new(blame, "reboot", "gpunodectl bundle, then reboot", Clears::Reboot { test });
+        }
+        (Halt::Cuda { code: Halt::LAUNCH_TIMEOUT, .. }, _) => (
+            Blame::Configuration,
+            "headless",
+            "a watchdog ends long kernels: stop the display server on this GPU (systemctl isolate multi-user.target)".into(),
+        ),
+        (Halt::Mismatch(_), _) if result.name == Test::Peer => (
+            blame,
+            "inspect",
+            format!("check the links between the GPUs, and that ACS and the IOMMU allow peer copies; then {replay}"),
+        ),
+        (_, Recurrence::Repeats) if blame == Blame::Hardware => (
+            blame,
+            "rma",
+            format!("gpunodectl bundle, then reseat or replace the GPU; to see it again: {replay}"),
+        ),
+        (Halt::Mismatch(_), Recurrence::Once | Recurrence::NotRetried) => (
+            blame,
+            "retest",
+            format!("gpunodectl bundle, then {replay}; replace the GPU if it fails again"),
+        ),
+        _ => (
+            blame,
+            "reset",
+            format!("gpunodectl bundle, reset the GPU (nvidia-smi -r) or reboot, then {replay}"),
+        ),
+    };
+    Advice::new(blame, remedy, action, retest(result))
+}
+
+/// Judges the state in which the GPU gave its right answers.
+fn judge_conditions(result: &mut TestResult, telemetry: &Telemetry) {
+    if let Some(seconds) = telemetry.lasting_hardware_slowdown() {
+        let detail = format!("hardware slowdown for {seconds:.0} s; {}", result.detail);
+        let action = "check the GPU's cooling, its power cables and the node's power supplies";
+        let advice = Advice::new(Blame::Hardware, "inspect", action, retest(result));
+        return fail(result, &detail, advice);
+    }
+    let mut warnings = Vec::new();
+    if let Some(seconds) = telemetry.lasting_thermal_slowdown() {
+        warnings.push(format!(
+            "thermal slowdown for {seconds:.0} s: check the cooling"
+        ));
+    }
+    if result.name == Test::Pcie {
+        if let Some(((generation, most_generation), (width, most_width))) = telemetry.best_link() {
+            result
+                .metrics
+                .insert("pcie_generation".into(), generation.into());
+            result.metrics.insert("pcie_width".into(), width.into());
+            if generation < most_generation || width < most_width {
+                warnings.push(format!(
+                    "the link runs at Gen{generation} x{width} under load, not Gen{most_generation} x{most_width}: reseat the card unless its slot is built so"
+                ));
+            }
+        }
+        if let replays @ MANY_REPLAYS.. = telemetry.new_replays() {
+            warnings.push(format!("{replays} PCIe replays: reseat the card"));
+        }
+    }
+    if !warnings.is_empty() {
+        result.outcome = Outcome::Warn;
+        result.detail = format!("{}; {}", warnings.join("; "), result.detail);
+    }
+}
+
+/// One result for each GPU of a `peer` run. A wrong copy blames both of its ends, unless one GPU
+/// alone is part of every wrong copy.
+pub fn judge_peers(gpus: &[&Gpu], run: &Run) -> Vec<TestResult> {
+    let copies = &run.measurement.peer_copies;
+    let touches = |copy: &PeerCopy, place: usize| copy.from == place || copy.to == place;
+    let wrong = || copies.iter().filter(|copy| copy.mismatch.is_some());
+    let common: BTreeSet<usize> = (0..gpus.len())
+        .filter(|&place| wrong().all(|copy| touches(copy, place)))
+        .collect();
+
+    let result = |(place, &gpu): (usize, &&Gpu)| {
+        let mut run = run.clone();
+        if wrong().next().is_some() {
+            let blamed = common.is_empty() || common.contains(&place);
+            let first = wrong().find(|copy| blamed && touches(copy, place));
+            run.measurement.halt = first.and_then(|copy| {
+                let mut mismatch = copy.mismatch.clone()?;
+                let (from, to) = (gpus[copy.from].pci, gpus[copy.to].pci);
+                mismatch.what = format!("copy from {from} to {to}: {}", mismatch.what);
+                Some(mismatch.into())
+            });
+        }
+        let mut result = judge(
+            Target {
+                gpu,
+                instance: None,
+            },
+            &run,
+        );
+        let rate = |copy: &PeerCopy| copy.bytes as f64 / copy.seconds / 1e9;
+        let sent = || {
+            copies
+                .iter()
+                .filter(|copy| copy.from == place && copy.seconds > 0.0)
+        };
+        if let Some(slowest) = sent().map(rate).reduce(f64::min) {
+            result.metrics.insert("gb_per_s".into(), slowest);
+            let row = |copy: &PeerCopy| json!({"to": gpus[copy.to].uuid, "direct": copy.direct, "gb_per_s": rate(copy), "right": copy.mismatch.is_none()});
+            result
+                .evidence
+                .insert("peers".into(), sent().map(row).collect());
+        }
+        result
+    };
+    gpus.iter().enumerate().map(result).collect()
+}
+
+#[cfg(test)]
+pub(super) mod tests;

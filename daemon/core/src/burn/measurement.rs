@@ -1,0 +1,224 @@
+//! What a test saw on the device, before anyone judges it.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// Whether CUDA gave the test a context.
+    pub opened: bool,
+    pub seconds: f64,
+    /// Verified operations or bytes; for a test with no rate, verified answers.
+    pub work: f64,
+    /// The time that `work` took, checking included and setting up left out.
+    pub working_seconds: f64,
+    /// What was verified, in words.
+    pub coverage: String,
+    /// What was left out or excused, and why.
+    pub notes: Vec<String>,
+    pub metrics: BTreeMap<String, f64>,
+    pub library: Option<String>,
+    pub versions: BTreeMap<String, String>,
+    pub sweep: Vec<SweepPoint>,
+    pub sms: Option<SmMap>,
+    pub peer_copies: Vec<PeerCopy>,
+    /// The planted errors that `selftest` did not see.
+    pub missed: Vec<String>,
+    /// Why it ended early.
+    pub halt: Option<Halt>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Halt {
+    Stopped,
+    /// Somebody else has the GPU.
+    Busy(String),
+    /// This GPU or this node's libraries cannot run the test.
+    Unsupported(String),
+    Mismatch(Box<Mismatch>),
+    Cuda {
+        code: u32,
+        name: String,
+    },
+    /// The worker fell silent.
+    Hung(String),
+    /// The worker survived SIGKILL.
+    Stuck(String),
+    /// gpunode's own trouble, which says nothing about the GPU.
+    Broken(String),
+}
+
+impl Halt {
+    pub const OUT_OF_MEMORY: u32 = 2;
+    pub const DEVICE_UNAVAILABLE: u32 = 46;
+    pub const LAUNCH_TIMEOUT: u32 = 702;
+
+    /// Whether the GPU or its driver misbehaved.
+    pub fn is_fault(&self) -> bool {
+        match self {
+            Self::Mismatch(_) | Self::Hung(_) | Self::Stuck(_) => true,
+            // From cuda.h: uncorrectable ECC and NVLink errors, a contained error, illegal address,
+            // timeout, the exceptions in a running kernel, and "unknown". The other codes are
+            // about our calls, our PTX or our permissions.
+            Self::Cuda { code, .. } => {
+                matches!(code, 214 | 220 | 226 | 700 | 702 | 714..=719 | 999)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the GPU has gone to somebody else, or is about to.
+    pub fn is_interruption(&self) -> bool {
+        matches!(
+            self,
+            Self::Stopped
+                | Self::Busy(_)
+                | Self::Cuda {
+                    code: Self::OUT_OF_MEMORY | Self::DEVICE_UNAVAILABLE,
+                    ..
+                }
+        )
+    }
+}
+
+impl From<Mismatch> for Halt {
+    fn from(mismatch: Mismatch) -> Self {
+        Self::Mismatch(Box::new(mismatch))
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopped => f.write_str("stopped before the end"),
+            Self::Busy(reason) => write!(f, "busy: {reason}"),
+            Self::Mismatch(mismatch) => mismatch.fmt(f),
+            Self::Cuda { code, name } if self.is_interruption() => {
+                write!(f, "busy: CUDA error {code} ({name})")
+            }
+            Self::Cuda { code, name } => write!(f, "CUDA error {code} ({name})"),
+            Self::Unsupported(text) | Self::Hung(text) | Self::Stuck(text) | Self::Broken(text) => {
+                f.write_str(text)
+            }
+        }
+    }
+}
+
+/// A wrong answer. Bits and addresses are in hex, as text, since JSON readers round large numbers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub what: String,
+    pub shape: Option<Shape>,
+    /// Row and column.
+    pub element: Option<(u64, u64)>,
+    pub address: Option<String>,
+    pub expected: Option<String>,
+    pub actual: Option<String>,
+    /// Whether reading the address again gave wrong bits again.
+    pub reread_repeats: Option<bool>,
+    pub sm: Option<u32>,
+}
+
+impl Mismatch {
+    pub fn new(what: impl Into<String>) -> Self {
+        Self {
+            what: what.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn bits(self, expected: u64, actual: u64) -> Self {
+        Self {
+            expected: Some(format!("{expected:#018x}")),
+            actual: Some(format!("{actual:#018x}")),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.what)?;
+        if let (Some(shape), Some((row, column))) = (self.shape, self.element) {
+            write!(f, " at element ({row}, {column}) of {shape}")?;
+        }
+        if let Some(address) = &self.address {
+            write!(f, " at {address}")?;
+        }
+        if let (Some(expected), Some(actual)) = (&self.expected, &self.actual) {
+            write!(f, ": expected {expected}, got {actual}")?;
+        }
+        match self.reread_repeats {
+            Some(true) => f.write_str(", wrong again on a re-read"),
+            Some(false) => f.write_str(", right on a re-read"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// An `m` × `k` matrix times a `k` × `n` one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shape {
+    pub m: u64,
+    pub n: u64,
+    pub k: u64,
+}
+
+impl Shape {
+    pub fn operations(self) -> f64 {
+        2.0 * self.m as f64 * self.n as f64 * self.k as f64
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.m, self.n, self.k)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SweepPoint {
+    #[serde(flatten)]
+    pub shape: Shape,
+    pub tflops: f64,
+}
+
+words! {
+    /// The parts of an SM, in the order of their signatures.
+    pub enum Unit {
+        Integer = "integer",
+        Fp32 = "fp32",
+        Fp64 = "fp64",
+        Registers = "registers",
+        SharedMemory = "shared-memory",
+        Shuffle = "shuffle",
+        Atomics = "atomics",
+        SpecialFunction = "special-function",
+        Tensor = "tensor",
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SmMap {
+    pub seen: Vec<u32>,
+    pub faulty: Vec<FaultyUnit>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FaultyUnit {
+    pub sm: u32,
+    pub unit: Unit,
+}
+
+/// The copies from one GPU to another, each named by its place in the worker's list.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PeerCopy {
+    pub from: usize,
+    pub to: usize,
+    /// If not, the driver copies through host memory.
+    pub direct: bool,
+    pub bytes: u64,
+    pub seconds: f64,
+    pub mismatch: Option<Mismatch>,
+}

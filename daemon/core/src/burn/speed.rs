@@ -1,0 +1,233 @@
+//! Judges a rate against sibling GPUs, the GPU's own history and the site's floors.
+
+use super::{Settings, judge::retest, telemetry::median};
+use crate::{
+    finding::{Advice, Blame, Outcome},
+    job::{JobPlan, Test, TestResult},
+};
+
+/// A card that has run for longer than this is hot, and under its power cap a little slower.
+const WARM_UP_SECONDS: f64 = 20.0;
+const RECENT_PASSES: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RateMetric {
+    pub name: &'static str,
+    pub unit: &'static str,
+    /// Operations or bytes a second in one `unit`.
+    pub scale: f64,
+}
+
+pub fn rate_metric(test: Test) -> Option<RateMetric> {
+    use Test::*;
+    let (name, unit, scale) = match test {
+        GemmFp64 | GemmFp32 | GemmTf32 | GemmBf16 | GemmFp16 | GemmFp8 | Power => {
+            ("tflops", "TFLOP/s", 1e12)
+        }
+        GemmInt8 => ("tflops", "TOP/s", 1e12),
+        Memory | Pcie => ("gb_per_s", "GB/s", 1e9),
+        Sweep | Sm | Peer | LongKernel | Toolchain | Mpi | Selftest | Shmoo => return None,
+    };
+    Some(RateMetric { name, unit, scale })
+}
+
+impl RateMetric {
+    /// Three significant digits, or all whole ones.
+    pub(super) fn show(self, rate: f64) -> String {
+        let decimals = (2.0 - rate.log10().floor()).clamp(0.0, 9.0) as usize;
+        format!("{rate:.decimals$} {}", self.unit)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Slowness {
+    /// Slow enough to fail, if a rerun is as slow.
+    pub severe: bool,
+    detail: String,
+}
+
+impl Slowness {
+    /// Marks `result` as slow. Only a severe slowness that a rerun `confirmed` fails it.
+    pub fn mark(&self, result: &mut TestResult, confirmed: bool) {
+        if self.severe && confirmed {
+            result.outcome = Outcome::Fail;
+            result.detail = format!("{}, and again in a rerun; {}", self.detail, result.detail);
+            result.advice = Some(Advice::new(
+                Blame::Hardware,
+                "inspect",
+                "check the GPU's cooling, power cables and clocks (nvidia-smi -q -d PERFORMANCE,CLOCK)",
+                retest(result),
+            ));
+        } else {
+            result.outcome = result.outcome.max(Outcome::Warn);
+            result.detail = format!("{}; {}", self.detail, result.detail);
+        }
+    }
+}
+
+fn rate(result: &TestResult) -> Option<f64> {
+    let finished = matches!(result.outcome, Outcome::Pass | Outcome::Warn);
+    let rate = result.metrics.get(rate_metric(result.name)?.name)?;
+    finished.then_some(*rate)
+}
+
+fn same_conditions(one: &TestResult, other: &TestResult) -> bool {
+    let limit = |result: &TestResult| result.metrics.get("power_limit_w").copied();
+    one.name == other.name
+        && one.library == other.library
+        && one.instance == other.instance
+        && limit(one) == limit(other)
+}
+
+/// Whether `result` is slow. `job` holds the results of the same job on every GPU.
+pub fn slowness(
+    result: &TestResult,
+    job: &[TestResult],
+    plan: &JobPlan,
+    settings: &Settings,
+) -> Option<Slowness> {
+    let (metric, own) = (rate_metric(result.name)?, rate(result)?);
+    let slower =
+        |reference: f64, percent: u32| own <= reference * (1.0 - f64::from(percent) / 100.0);
+    let slow = |severe, reference: f64, whose: &str| Slowness {
+        severe,
+        detail: format!(
+            "slow: {:.0}% below {whose} {}",
+            100.0 * (1.0 - own / reference),
+            metric.show(reference)
+        ),
+    };
+    let floor = settings
+        .floors
+        .get(&result.name)
+        .filter(|_| result.instance.is_none());
+    if let Some(&floor) = floor.filter(|&&floor| own < floor) {
+        return Some(slow(true, floor, "this site's floor of"));
+    }
+
+    // Copies share switches and cross sockets, so healthy links differ widely.
+    let (warn, may_fail) = match result.name {
+        Test::Pcie => (settings.slow_fail_percent, false),
+        _ => (settings.slow_warn_percent, true),
+    };
+    if let Some(siblings) = siblings_rate(result, job, plan).filter(|&rate| slower(rate, warn)) {
+        let severe = may_fail && slower(siblings, settings.slow_fail_percent);
+        return Some(slow(severe, siblings, "its siblings'"));
+    }
+    earlier_rate(result, &plan.history)
+        .filter(|&rate| slower(rate, warn))
+        .map(|earlier| slow(false, earlier, "its own earlier"))
+}
+
+fn siblings_rate(result: &TestResult, job: &[TestResult], plan: &JobPlan) -> Option<f64> {
+    let model = |result: &TestResult| {
+        let gpu = plan.gpus.iter().find(|gpu| gpu.subject() == result.subject);
+        gpu.map(|gpu| &gpu.name)
+    };
+    let siblings = job.iter().filter(|other| {
+        other.subject != result.subject
+            && model(other) == model(result)
+            && same_conditions(result, other)
+    });
+    median(siblings.filter_map(rate))
+}
+
+fn earlier_rate(result: &TestResult, history: &[TestResult]) -> Option<f64> {
+    let hot = |result: &TestResult| result.seconds > WARM_UP_SECONDS;
+    let alike = history.iter().rev().filter(|earlier| {
+        earlier.subject.gpu == result.subject.gpu
+            && hot(earlier) == hot(result)
+            && same_conditions(result, earlier)
+    });
+    median(alike.filter_map(rate).take(RECENT_PASSES))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{burn::judge::tests::gpu, job::JobRequest};
+
+    fn passed(test: Test, index: u32, rate: f64) -> TestResult {
+        let mut result = TestResult::new(test, gpu(index).subject(), Outcome::Pass, "verified");
+        result
+            .metrics
+            .insert(rate_metric(test).unwrap().name.into(), rate);
+        result
+    }
+
+    fn plan() -> JobPlan {
+        JobPlan {
+            request: JobRequest::default(),
+            seed: 1,
+            gpus: (0..4).map(gpu).collect(),
+            history: Vec::new(),
+        }
+    }
+
+    fn job(test: Test, rates: &[f64]) -> Vec<TestResult> {
+        (0..)
+            .zip(rates)
+            .map(|(index, &rate)| passed(test, index, rate))
+            .collect()
+    }
+
+    /// For each result, whether it is slow and then whether severely.
+    fn severities(job: &[TestResult], plan: &JobPlan) -> Vec<Option<bool>> {
+        let severity = |result| slowness(result, job, plan, &Settings::default());
+        job.iter()
+            .map(|result| Some(severity(result)?.severe))
+            .collect()
+    }
+
+    #[test]
+    fn a_tenth_below_the_siblings_warns_and_half_is_severe() {
+        let job = job(Test::GemmFp64, &[60.0, 60.0, 53.0, 29.0]);
+        assert_eq!(
+            severities(&job, &plan()),
+            [None, None, Some(false), Some(true)]
+        );
+    }
+
+    #[test]
+    fn another_model_power_limit_or_library_is_no_sibling() {
+        let mut job = job(Test::GemmFp64, &[60.0, 20.0, 20.0, 20.0]);
+        let mut plan = plan();
+        plan.gpus[1].name = "NVIDIA A100".into();
+        job[2].metrics.insert("power_limit_w".into(), 300.0);
+        job[3].library = Some("cuBLAS 11".into());
+        assert_eq!(severities(&job, &plan), [None; 4]);
+    }
+
+    #[test]
+    fn history_alone_only_warns() {
+        let mut plan = plan();
+        plan.history = vec![passed(Test::Memory, 0, 3000.0)];
+        assert_eq!(
+            severities(&job(Test::Memory, &[500.0]), &plan),
+            [Some(false)]
+        );
+        assert_eq!(severities(&job(Test::Memory, &[2900.0]), &plan), [None]);
+    }
+
+    #[test]
+    fn copies_may_differ_widely_and_never_fail_by_siblings() {
+        let job = job(Test::Pcie, &[50.0, 50.0, 39.0, 6.0]);
+        assert_eq!(severities(&job, &plan()), [None, None, None, Some(false)]);
+    }
+
+    #[test]
+    fn a_floor_fails_only_once_a_rerun_confirms_it() {
+        let mut settings = Settings::default();
+        settings.floors.insert(Test::GemmFp64, 55.0);
+        let result = passed(Test::GemmFp64, 0, 54.0);
+        let slow = slowness(&result, &[], &plan(), &settings).unwrap();
+        for (confirmed, outcome) in [(false, Outcome::Warn), (true, Outcome::Fail)] {
+            let mut result = result.clone();
+            slow.mark(&mut result, confirmed);
+            assert_eq!(
+                (result.outcome, result.advice.is_some()),
+                (outcome, confirmed)
+            );
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The order of a job: every GPU by itself, then the GPUs together, then the toolchain.
+
+use std::thread;
+
+use gpunode_core::{
+    burn::{self, Halt, Run, Step, Target},
+    finding::Outcome,
+    gpu::Gpu,
+    job::{JobPlan, JobUpdate, Test, TestResult},
+};
+
+use super::{attempt::Attempt, progress::Progress};
+use crate::{
+    Context, Stop, reservation,
+    toolchain::{self, Routes},
+};
+
+pub(super) struct Runner<'a> {
+    context: &'a Context,
+    plan: &'a JobPlan,
+    stop: &'a Stop,
+    on_update: &'a (dyn Fn(JobUpdate) + Sync),
+    steps: Vec<Step>,
+    progress: Progress<'a>,
+}
+
+/// A GPU after the tests that it runs by itself.
+struct Tested<'a> {
+    gpu: &'a Gpu,
+    /// Those that are not reported yet, since their speed is still to be judged.
+    results: Vec<TestResult>,
+    barred: Option<Barred>,
+}
+
+/// Why a GPU gets no more tests in this job.
+#[derive(Clone)]
+enum Barred {
+    Interrupted(String),
+    Skipped(String),
+}
+
+impl Barred {
+    fn after(run: &Run) -> Option<Self> {
+        let halt = run.measurement.halt.as_ref()?;
+        if halt.is_fault() {
+            Some(Self::Skipped(format!(
+                "not run, since {} failed",
+                run.step.test
+            )))
+        } else {
+            halt.is_interruption()
+                .then(|| Self::Interrupted(halt.to_string()))
+        }
+    }
+
+    fn result(&self, target: Target<'_>, test: Test) -> TestResult {
+        match self {
+            Self::Interrupted(reason) => target.interrupted(test, reason),
+            Self::Skipped(reason) => target.result(test, Outcome::Skipped, reason),
+        }
+    }
+}
+
+fn targets(gpu: &Gpu) -> Vec<Target<'_>> {
+    match gpu.mig_instances.as_deref() {
+        None | Some([]) => vec![Target {
+            gpu,
+            instance: None,
+        }],
+        Some(instances) => instances
+            .iter()
+            .map(|uuid| Target {
+                gpu,
+                instance: Some(uuid),
+            })
+            .collect(),
+    }
+}
+
+fn all_at_once<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(|item| scope.spawn(move || work(item)))
+            .collect();
+        let join = |thread: thread::ScopedJoinHandle<'_, R>| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        threads.into_iter().map(join).collect()
+    })
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(
+        context: &'a Context,
+        plan: &'a JobPlan,
+        stop: &'a Stop,
+        on_update: &'a (dyn Fn(JobUpdate) + Sync),
+    ) -> Self {
+        let steps = burn::steps(&plan.request, context.platform.time_scale());
+        Self {
+            context,
+            plan,
+            stop,
+            on_update,
+            progress: Progress::new(steps.clone(), on_update),
+            steps,
+        }
+    }
+
+    pub(super) fn run(&self) {
+        tracing::info!(seed = self.plan.seed, "testing");
+        let (later, alone): (Vec<Step>, Vec<Step>) = self.steps.iter().partition(|step| {
+            matches!(
+                step.test,
+                Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo
+            )
+        });
+        let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, &alone));
+        let job: Vec<TestResult> = tested.iter().flat_map(|gpu| gpu.results.clone()).collect();
+        all_at_once(&tested, |gpu| {
+            self.report(
+                gpu.results
+                    .iter()
+                    .map(|result| self.judge_speed(gpu, result, &job)),
+            );
+        });
+
+        for step in later {
+            self.progress.report("node", step.test, 0.0);
+            self.progress.forget("node");
+            match step.test {
+                Test::Mpi => self.report(toolchain::run_mpi(self.context, self.plan, self.stop)),
+                Test::Peer => self.test_peers(self.still_usable(&tested, step.test), step),
+                Test::Toolchain => {
+                    self.test_toolchain(&self.still_usable(&tested, step.test), step)
+                }
+                _ => self.skip(
+                    &self.still_usable(&tested, step.test),
+                    step.test,
+                    "not implemented",
+                ),
+            }
+        }
+        (self.on_update)(JobUpdate::Progress {
+            done: 1.0,
+            doing: "done".into(),
+        });
+    }
+
+    fn report(&self, results: impl IntoIterator<Item = TestResult>) {
+        for result in results {
+            (self.on_update)(JobUpdate::Result(Box::new(result)));
+        }
+    }
+
+    fn bar(&self, gpus: &[&Gpu], test: Test, barred: &Barred) {
+        let targets = gpus.iter().flat_map(|gpu| targets(gpu));
+        self.report(targets.map(|target| barred.result(target, test)));
+    }
+
+    fn skip(&self, gpus: &[&Gpu], test: Test, reason: &str) {
+        self.bar(gpus, test, &Barred::Skipped(reason.into()));
+    }
+
+    /// Reports why `test` leaves the others out.
+    fn still_usable(&self, tested: &[Tested<'a>], test: Test) -> Vec<&'a Gpu> {
+        let mut usable = Vec::new();
+        for Tested { gpu, barred, .. } in tested {
+            match barred {
+                Some(barred) => self.bar(&[gpu], test, barred),
+                None => usable.push(*gpu),
+            }
+        }
+        usable
+    }
+
+    /// Runs `steps` in one worker, unless a batch job has claimed one of the GPUs.
+    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<Run>, Barred> {
+        let gpus: Vec<&Gpu> = targets.iter().map(|target| target.gpu).collect();
+        let run = |stop: &Stop| {
+            let attempt = Attempt {
+                context: self.context,
+                progress: &self.progress,
+                targets,
+                seed: self.plan.seed,
+                stop,
+            };
+            attempt.run(steps)
+        };
+        reservation::with_gpus(self.context, &gpus, self.stop, run).map_err(Barred::Interrupted)
+    }
+
+    fn test_alone(&self, gpu: &'a Gpu, steps: &[Step]) -> Tested<'a> {
+        let barred = if gpu.busy {
+            Some(Barred::Interrupted(
+                Halt::Busy("a process is using the GPU".into()).to_string(),
+            ))
+        } else if gpu.mig_instances.as_ref().is_some_and(Vec::is_empty) {
+            Some(Barred::Skipped(
+                "MIG is on, and the GPU has no instances".into(),
+            ))
+        } else {
+            None
+        };
+        let mut tested = Tested {
+            gpu,
+            results: Vec::new(),
+            barred: barred.clone(),
+        };
+        // Instances have their own SMs and memory, so one's fault does not excuse the next.
+        for target in targets(gpu) {
+            let ended = self.test_target(target, steps, barred.clone(), &mut tested.results);
+            tested.barred = tested.barred.or(ended);
+        }
+        tested
+    }
+
+    /// After a crash of our own, a fresh worker goes on with the next step.
+    fn test_target(
+        &self,
+        target: Target<'_>,
+        mut steps: &[Step],
+        mut barred: Option<Barred>,
+        held: &mut Vec<TestResult>,
+    ) -> Option<Barred> {
+        while barred.is_none() && !steps.is_empty() {
+            match self.attempt(&[target], steps) {
+                Ok(runs) => {
+                    steps = &steps[runs.len()..];
+                    barred = runs.last().and_then(Barred::after);
+                    held.extend(runs.iter().map(|run| burn::judge(target, run)));
+                    self.report(held.extract_if(.., |result| result.outcome == Outcome::Fail));
+                }
+                Err(refused) => barred = Some(refused),
+            }
+        }
+        let barred = barred?;
+        held.extend(steps.iter().map(|step| barred.result(target, step.test)));
+        Some(barred)
+    }
+
+    fn judge_speed(
+        &self,
+        tested: &Tested<'_>,
+        result: &TestResult,
+        job: &[TestResult],
+    ) -> TestResult {
+        let slowness = |result: &TestResult| {
+            burn::slowness(result, job, self.plan, &self.context.config.tests)
+        };
+        let mut result = result.clone();
+        let Some(slow) = slowness(&result) else {
+            return result;
+        };
+        let rerun =
+            (slow.severe && tested.barred.is_none()).then(|| self.rerun(tested.gpu, &result));
+        match rerun.flatten() {
+            Some(rerun) if rerun.outcome == Outcome::Fail => return rerun,
+            rerun => {
+                let again = rerun.and_then(|rerun| slowness(&rerun));
+                slow.mark(&mut result, again.is_some_and(|again| again.severe));
+            }
+        }
+        result
+    }
+
+    fn rerun(&self, gpu: &Gpu, result: &TestResult) -> Option<TestResult> {
+        let target = Target {
+            gpu,
+            instance: result.instance.as_deref(),
+        };
+        let mut step = *self.steps.iter().find(|step| step.test == result.name)?;
+        step.duration = step.duration.min(super::attempt::LONGEST_RETRY);
+        let runs = self.attempt(&[target], &[step]).ok()?;
+        runs.first().map(|run| burn::judge(target, run))
+    }
+
+    fn test_peers(&self, gpus: Vec<&Gpu>, step: Step) {
+        let (whole, split): (Vec<&Gpu>, Vec<&Gpu>) = gpus
+            .into_iter()
+            .partition(|gpu| gpu.mig_instances.is_none());
+        self.skip(&split, step.test, "MIG instances have no peers");
+        if whole.len() < 2 {
+            return self.skip(&whole, step.test, "no second GPU is free to copy to");
+        }
+        let targets: Vec<Target<'_>> = whole.iter().flat_map(|gpu| targets(gpu)).collect();
+        match self.attempt(&targets, &[step]) {
+            Ok(runs) => self.report(runs.iter().flat_map(|run| burn::judge_peers(&whole, run))),
+            Err(refused) => self.bar(&whole, step.test, &refused),
+        }
+    }
+
+    fn test_toolchain(&self, gpus: &[&Gpu], step: Step) {
+        let routes = if step.complete {
+            Routes::All
+        } else {
+            Routes::DriverJit
+        };
+        let gpus: Vec<Gpu> = gpus.iter().copied().cloned().collect();
+        if !gpus.is_empty() {
+            self.report(toolchain::run(
+                self.context,
+                self.plan,
+                &gpus,
+                routes,
+                self.stop,
+            ));
+        }
+    }
+}

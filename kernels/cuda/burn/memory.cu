@@ -1,0 +1,27 @@
+// nvrtc: -arch=compute_50
+#include "chunk.cuh"
+
+struct MemoryPass {
+    Span span;
+    Pattern expect, write;
+    u64 descending;
+    Tally *tally;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) memory_pass(const MemoryPass pass) {
+    const u64 start = u64(pass.descending ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * CHUNK_WORDS;
+    const u64 first = start + threadIdx.x * 2;
+    Words words;
+    bool right = true;
+    if (pass.expect.kind != NONE) {
+        Words found = {};
+        load(found, pass.span, first);
+        generate(words, pass.expect, pass.span.origin + first);
+        right = verify(found, words, pass.span, first, pass.tally);
+    }
+    if (right && pass.write.kind != NONE) {
+        generate(words, pass.write, pass.span.origin + first);
+        store(words, pass.span, first);
+    }
+    count_words(pass.tally, pass.span, start, CHUNK_WORDS);
+}

@@ -1,0 +1,2 @@
+// nvrtc: -arch=compute_70
+#include "power.cuh"

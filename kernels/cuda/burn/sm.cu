@@ -1,0 +1,2 @@
+// nvrtc: -arch=compute_50
+#include "sm.cuh"

@@ -1,0 +1,300 @@
+//! The inputs of matrix products, and what the host knows about their outputs.
+//!
+//! Each row of a matrix is a window into one pool of random values, so the host holds a matrix of
+//! any size in a few megabytes, and the device lays it out with a plain copy.
+
+use fastrand::Rng;
+use gpunode_core::{burn::Shape, job::Test};
+use half::{bf16, f16};
+
+use super::{
+    device::{Device, Kernel, Output, Result, Spread},
+    trial::Allocation,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumIter)]
+pub enum Precision {
+    Fp64,
+    Fp32,
+    Tf32,
+    Bf16,
+    Fp16,
+    /// E4M3.
+    Fp8,
+    Int8,
+}
+
+impl Precision {
+    pub fn of(test: Test) -> Option<Self> {
+        Some(match test {
+            Test::GemmFp64 => Self::Fp64,
+            Test::GemmFp32 => Self::Fp32,
+            Test::GemmTf32 => Self::Tf32,
+            Test::GemmBf16 => Self::Bf16,
+            Test::GemmFp16 => Self::Fp16,
+            Test::GemmFp8 => Self::Fp8,
+            Test::GemmInt8 => Self::Int8,
+            _ => return None,
+        })
+    }
+
+    pub fn input_bytes(self) -> u64 {
+        match self {
+            Self::Fp64 => 8,
+            Self::Fp32 | Self::Tf32 => 4,
+            Self::Bf16 | Self::Fp16 => 2,
+            Self::Fp8 | Self::Int8 => 1,
+        }
+    }
+
+    pub fn output(self) -> Output {
+        match self {
+            Self::Fp64 => Output::Double,
+            Self::Int8 => Output::Integer,
+            _ => Output::Float,
+        }
+    }
+
+    pub(super) fn least_compute_capability(self) -> (u32, u32) {
+        match self {
+            Self::Fp64 | Self::Fp32 => (5, 0),
+            Self::Fp16 => (6, 0),
+            Self::Int8 => (6, 1),
+            Self::Tf32 | Self::Bf16 => (8, 0),
+            Self::Fp8 => (8, 9),
+        }
+    }
+
+    /// Every integer up to this is an input.
+    fn largest_input(self) -> u64 {
+        match self {
+            Self::Fp64 => 1 << 26,
+            Self::Fp32 => 1 << 24,
+            Self::Tf32 | Self::Fp16 => 1 << 11,
+            Self::Bf16 => 1 << 8,
+            Self::Fp8 => 1 << 4,
+            Self::Int8 => 127,
+        }
+    }
+
+    /// Sums of integers are exact up to this. FP8 tensor cores keep only 13 bits after the first.
+    pub(super) fn largest_exact_sum(self) -> u64 {
+        match self {
+            Self::Fp64 => (1 << 53) - 1,
+            Self::Fp8 => (1 << 13) - 1,
+            // One below the poison.
+            Self::Int8 => (1 << 31) - 2,
+            _ => (1 << 24) - 1,
+        }
+    }
+
+    /// The largest input, and of how many neighbours in A one is not zero, such that no order of
+    /// adding `k` products can leave the exact range.
+    fn exact_range(self, k: u64) -> (u64, u64) {
+        let room = self.largest_exact_sum();
+        match (room / k).isqrt() {
+            // A row may begin and end with part of a group.
+            0 => (1, k.div_ceil(room - 2)),
+            largest => (largest.min(self.largest_input()), 1),
+        }
+    }
+
+    /// No product of full-mantissa inputs has a larger element.
+    pub(super) fn full_mantissa_bound(self, k: u64) -> f64 {
+        k as f64
+            * if self == Self::Int8 {
+                127.0 * 127.0
+            } else {
+                1.0
+            }
+    }
+
+    /// How far two orders of adding may differ: `k` roundings, each of a partial sum of at most
+    /// six standard deviations, and in any case well below a typical element.
+    pub(super) fn rounding_bound(self, k: u64) -> f64 {
+        let k = k as f64;
+        let epsilon = 1.0 / (self.largest_exact_sum() / 2) as f64;
+        match self {
+            Self::Int8 => 0.0,
+            _ => k.sqrt() * (4.0 * k * epsilon).min(0.125),
+        }
+    }
+
+    fn encode(self, value: f64) -> u64 {
+        match self {
+            Self::Fp64 => value.to_bits(),
+            Self::Fp32 | Self::Tf32 => (value as f32).to_bits().into(),
+            Self::Bf16 => bf16::from_f64(value).to_bits().into(),
+            Self::Fp16 => f16::from_f64(value).to_bits().into(),
+            // A half of 1/256 of the value has E4M3's exponent, subnormals included.
+            Self::Fp8 => {
+                let half = f16::from_f64(value / 256.0).to_bits();
+                (half >> 8 & 0x80 | half >> 7 & 0x7f).into()
+            }
+            Self::Int8 => (value as i8).cast_unsigned().into(),
+        }
+    }
+}
+
+/// The rows of A, or the columns of B.
+pub struct Operand {
+    precision: Precision,
+    rows: u64,
+    k: u64,
+    /// In words, from the start of one row to the start of the next.
+    step: u64,
+    /// Empty for full-mantissa values.
+    integers: Vec<i32>,
+    words: Vec<u64>,
+}
+
+impl Operand {
+    /// A and B with no values yet. Their steps differ, so that no two elements of C are alike.
+    fn pair(precision: Precision, shape: Shape) -> [Self; 2] {
+        [(shape.m, 13), (shape.n, 17)].map(|(rows, step)| Self {
+            precision,
+            rows,
+            k: shape.k,
+            step,
+            integers: Vec::new(),
+            words: Vec::new(),
+        })
+    }
+
+    /// A and B of integers, whose product is exact.
+    pub fn exact(precision: Precision, shape: Shape, random: &mut Rng) -> [Self; 2] {
+        let (largest, group) = precision.exact_range(shape.k);
+        let largest = largest as i32;
+        let mut pair = Self::pair(precision, shape);
+        for (operand, group) in pair.iter_mut().zip([group as usize, 1]) {
+            let mut integers = vec![0; operand.pool_length()];
+            for neighbours in integers.chunks_mut(group) {
+                let sign = if random.bool() { 1 } else { -1 };
+                neighbours[random.usize(..neighbours.len())] = sign * random.i32(1..=largest);
+            }
+            operand.encode(&mut integers.iter().map(|&integer| integer.into()));
+            operand.integers = integers;
+        }
+        pair
+    }
+
+    /// A and B of values between -1 and 1 that use every bit, or of any bytes for INT8.
+    pub fn full_mantissa(precision: Precision, shape: Shape, random: &mut Rng) -> [Self; 2] {
+        let scale = if precision == Precision::Int8 {
+            127.99
+        } else {
+            1.0
+        };
+        let mut pair = Self::pair(precision, shape);
+        for operand in &mut pair {
+            let value = |_| random.i64(..) as f64 / i64::MAX as f64 * scale;
+            operand.encode(&mut (0..operand.pool_length()).map(value));
+        }
+        pair
+    }
+
+    fn per_word(&self) -> u64 {
+        8 / self.precision.input_bytes()
+    }
+
+    fn pool_length(&self) -> usize {
+        (self.rows * self.step * self.per_word() + self.k) as usize
+    }
+
+    fn encode(&mut self, values: &mut dyn Iterator<Item = f64>) {
+        let (per_word, bits) = (self.per_word(), 8 * self.precision.input_bytes());
+        self.words = vec![0; self.pool_length() / per_word as usize];
+        for (index, value) in (0..).zip(values) {
+            self.words[(index / per_word) as usize] |=
+                self.precision.encode(value) << (index % per_word * bits);
+        }
+    }
+
+    pub(super) fn row(&self, row: u64) -> &[i32] {
+        &self.integers[(row * self.step * self.per_word()) as usize..][..self.k as usize]
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.rows * self.k * self.precision.input_bytes()
+    }
+
+    pub fn upload<'a>(&self, device: &'a dyn Device) -> Result<Pool<'a>> {
+        let pool = Allocation::holding(device, bytemuck::cast_slice(&self.words))?;
+        let spread = Spread {
+            matrix: 0,
+            pool: pool.region.address,
+            rows: self.rows,
+            row_words: self.k / self.per_word(),
+            step: self.step,
+            rotation: 0,
+        };
+        Ok(Pool {
+            device,
+            _pool: pool,
+            spread,
+        })
+    }
+}
+
+/// An operand's values on the device.
+pub struct Pool<'a> {
+    device: &'a dyn Device,
+    _pool: Allocation<'a>,
+    spread: Spread,
+}
+
+impl Pool<'_> {
+    /// Writes the whole matrix, starting with row `rotation`.
+    pub fn lay_out(&self, matrix: u64, rotation: u64) -> Result<()> {
+        self.device.launch(Kernel::Spread(Spread {
+            matrix,
+            rotation,
+            ..self.spread
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn fp8_values_have_their_standard_codes() {
+        let codes = [
+            (1.0, 0x38),
+            (-2.0, 0xc0),
+            (15.0, 0x57),
+            (448.0, 0x7e),
+            (1.0 / 512.0, 0x01),
+        ];
+        for (value, code) in codes {
+            assert_eq!(Precision::Fp8.encode(value), code, "{value}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 24,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(3),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_order_of_adding_can_leave_the_exact_range(seed: u64, power in 0..=13u32, odd in 0..2u64) {
+            let shape = Shape { m: 5, n: 2, k: (8 << power) + 8 * odd };
+            for precision in Precision::iter() {
+                let [a, b] = Operand::exact(precision, shape, &mut fastrand::Rng::with_seed(seed));
+                let size = |value: &i32| u64::from(value.unsigned_abs());
+                let largest = b.integers.iter().map(size).max().unwrap();
+                for row in 0..shape.m {
+                    let worst = a.row(row).iter().map(size).sum::<u64>() * largest;
+                    prop_assert!((1..=precision.largest_exact_sum()).contains(&worst), "{precision:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What every test shares: its clock, its count of verified work, and its device memory.
+
+use std::time::Instant;
+
+use gpunode_core::burn::{Halt, Measurement, Step};
+
+use super::{
+    Pulse,
+    device::{Device, Region, Result, Tally},
+    peak,
+};
+
+pub(super) const BATCH_SECONDS: f64 = 0.08;
+
+/// One run of one test.
+pub(super) struct Trial<'a> {
+    pub device: &'a dyn Device,
+    pub step: Step,
+    pub seed: u64,
+    pub measured: Measurement,
+    on_pulse: &'a dyn Fn(Pulse) -> Result<()>,
+    began: Instant,
+    /// The device's clock at the start of the work that is not yet credited.
+    mark: f64,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(
+        device: &'a dyn Device,
+        step: Step,
+        seed: u64,
+        on_pulse: &'a dyn Fn(Pulse) -> Result<()>,
+    ) -> Self {
+        Self {
+            device,
+            step,
+            seed,
+            measured: Measurement::default(),
+            on_pulse,
+            began: Instant::now(),
+            mark: device.clock(),
+        }
+    }
+
+    pub(super) fn finish(mut self, halt: Option<Halt>) -> Measurement {
+        let facts = self.device.facts();
+        if let Some(peak) = peak::of(self.step.test, facts) {
+            self.metric("peak", peak);
+        }
+        let cuda = format!(
+            "{}.{}",
+            facts.cuda_version / 1000,
+            facts.cuda_version % 1000 / 10
+        );
+        self.measured.versions.insert("cuda".into(), cuda);
+        Measurement {
+            opened: true,
+            seconds: self.seconds(),
+            halt,
+            ..self.measured
+        }
+    }
+
+    pub(super) fn seconds(&self) -> f64 {
+        self.began.elapsed().as_secs_f64()
+    }
+
+    pub(super) fn time_is_up(&self) -> bool {
+        self.began.elapsed() >= self.step.duration
+    }
+
+    pub(super) fn pulse(&self) -> Result<()> {
+        (self.on_pulse)(Pulse::Alive)
+    }
+
+    /// Ends the setting up, which does not count against the rate.
+    pub(super) fn start_work(&mut self) -> Result<()> {
+        self.device.synchronize()?;
+        self.mark = self.device.clock();
+        self.pulse()
+    }
+
+    /// Counts `work` as verified, and gives the seconds that it took.
+    pub(super) fn credit(&mut self, work: f64) -> Result<f64> {
+        let now = self.device.clock();
+        let seconds = now - std::mem::replace(&mut self.mark, now);
+        self.measured.work += work;
+        self.measured.working_seconds += seconds;
+        (self.on_pulse)(Pulse::Rate(work / seconds))?;
+        Ok(seconds)
+    }
+
+    pub(super) fn metric(&mut self, name: &str, value: f64) {
+        self.measured.metrics.insert(name.into(), value);
+    }
+
+    pub(super) fn load_library(&mut self) -> Result<()> {
+        (self.on_pulse)(Pulse::Loading(true))?;
+        let library = self.device.library();
+        (self.on_pulse)(Pulse::Loading(false))?;
+        self.measured.library = Some(library?);
+        Ok(())
+    }
+}
+
+/// Device memory that is freed when this is dropped.
+pub(super) struct Allocation<'a> {
+    device: &'a dyn Device,
+    pub region: Region,
+}
+
+impl<'a> Allocation<'a> {
+    pub(super) fn new(device: &'a dyn Device, bytes: u64) -> Result<Self> {
+        let region = device.allocate(bytes)?;
+        Ok(Self { device, region })
+    }
+
+    pub(super) fn holding(device: &'a dyn Device, bytes: &[u8]) -> Result<Self> {
+        let allocation = Self::new(device, bytes.len() as u64)?;
+        device.write(allocation.region.address, bytes)?;
+        Ok(allocation)
+    }
+
+    /// As much of `share` of the free memory as the driver will give in one piece.
+    pub(super) fn most(device: &'a dyn Device, share: f64) -> Result<Self> {
+        let (free, total) = (device.free_bytes()?, device.facts().memory_bytes);
+        let mut bytes = (free as f64 * share) as u64;
+        let mut less = free >> 13;
+        while bytes > total / 4 {
+            match Self::new(device, bytes - bytes % Region::ALIGNMENT) {
+                Err(Halt::Cuda {
+                    code: Halt::OUT_OF_MEMORY,
+                    ..
+                }) => bytes = bytes.saturating_sub(less),
+                allocated => return allocated,
+            }
+            less = 2 * less + 1;
+        }
+        Err(Halt::Busy(format!(
+            "only {} of {} of its memory is free",
+            size(free),
+            size(total)
+        )))
+    }
+}
+
+impl Drop for Allocation<'_> {
+    fn drop(&mut self) {
+        self.device.free(self.region);
+    }
+}
+
+/// Sizes batches so that each takes about `BATCH_SECONDS`.
+pub(super) struct Pacer {
+    units: u64,
+}
+
+impl Pacer {
+    pub(super) fn new(units: u64) -> Self {
+        Self { units }
+    }
+
+    pub(super) fn units(&self) -> u64 {
+        self.units
+    }
+
+    pub(super) fn took(&mut self, units: u64, seconds: f64) {
+        // A short batch is mostly overhead, which errs towards short batches.
+        self.units = ((units as f64 * BATCH_SECONDS / seconds) as u64).max(1);
+    }
+}
+
+pub(super) fn read_words(device: &dyn Device, region: Region) -> Result<Vec<u64>> {
+    let mut words = vec![0; region.words() as usize];
+    device.read(region.address, bytemuck::cast_slice_mut(&mut words))?;
+    Ok(words)
+}
+
+/// The `bytes` at `address`, which are at most 8.
+pub(super) fn read_bits(device: &dyn Device, address: u64, bytes: u64) -> Result<u64> {
+    let mut bits = [0; 8];
+    device.read(address, &mut bits[..bytes as usize])?;
+    Ok(u64::from_le_bytes(bits))
+}
+
+pub(super) fn read_tally(device: &dyn Device, address: u64) -> Result<Tally> {
+    let bytes = Tally::BYTES;
+    Ok(Tally::from_words(&read_words(
+        device,
+        Region { address, bytes },
+    )?))
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes >> 10),
+        0x10_0000..0x4000_0000 => format!("{} MiB", bytes >> 20),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
