@@ -137,7 +137,7 @@ impl Watch {
         let current = |warning: &&Warning| now.uptime < warning.until;
         let log = match (&self.unreadable, self.gap.as_ref().filter(current)) {
             (Some(cause), _) => Check::unknown(CHECK, Subject::NODE, cause),
-            _ if !self.caught_up => Check::unknown(CHECK, Subject::NODE, "not yet read"),
+            _ if !self.caught_up => Check::unknown(CHECK, Subject::NODE, "not read yet"),
             (None, Some(gap)) => gap.check.clone(),
             (None, None) => Check::pass(CHECK, Subject::NODE, "read and being followed"),
         };
