@@ -1,12 +1,84 @@
-//! `explain`.
+//! `explain`: what the catalogue says of a code.
 
 use anyhow::Result;
+use gpunode_core::kernel_log::{self, Kind, Rating, Topic};
+use serde_json::{Value, json};
 
 use crate::{Exit, Session};
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    /// An Xid such as 79, an SXid such as sxid20034, or off-bus, init-failed, api-mismatch or aer
+    #[arg(required = true)]
+    code: Vec<String>,
+}
 
-pub(crate) fn run(_arguments: &Arguments, _session: &Session) -> Result<Exit> {
-    anyhow::bail!("not built yet")
+pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
+    let typed = arguments.code.join(" ");
+    let (kind, code) = parse(&typed).ok_or_else(|| {
+        Exit::Usage.because(format!(
+            "{typed:?} is not one code like 79 or sxid20034, nor off-bus, init-failed, api-mismatch or aer"
+        ))
+    })?;
+    let readings = kernel_log::explain(kind, code, &session.context()?.config.kernel_log);
+    // A code with several readings leads with the gravest.
+    let gravest = readings.iter().max_by_key(|(_, rating)| rating.response);
+    let mut value = gravest.map_or_else(|| json!({}), as_json);
+    value["readings"] = readings.iter().map(as_json).collect();
+    session.show(&value, || readings.iter().map(as_text).collect())?;
+    Ok(Exit::Done)
+}
+
+/// Takes `79`, `Xid 79:`, a fault's name such as `xid79`, and the kinds without codes.
+fn parse(typed: &str) -> Option<(Kind, Option<u32>)> {
+    let typed = typed.trim().trim_end_matches([',', ':']);
+    let Some(start) = typed.find(|c: char| c.is_ascii_digit()) else {
+        let kind = typed.parse().ok()?;
+        return (!matches!(kind, Kind::Xid | Kind::Sxid)).then_some((kind, None));
+    };
+    let code = typed[start..].parse().ok()?;
+    let kind = match &typed[..start] {
+        // Every SXid has five digits, and no Xid more than three.
+        "" if code >= 10_000 => Kind::Sxid,
+        "" => Kind::Xid,
+        word => word
+            .trim_end_matches([' ', '-', '_', ':', '='])
+            .parse()
+            .ok()?,
+    };
+    matches!(kind, Kind::Xid | Kind::Sxid).then_some((kind, Some(code)))
+}
+
+fn as_json((topic, rating): &(Topic, Rating)) -> Value {
+    let mut value = json!(rating);
+    value["kind"] = json!(topic.kind);
+    value["code"] = json!(topic.code);
+    value["action"] = json!(rating.action());
+    value["drains"] = json!(rating.response.drains());
+    value["clears"] = json!(rating.advice().map(|advice| advice.clears.to_string()));
+    value
+}
+
+fn as_text((topic, rating): &(Topic, Rating)) -> String {
+    let unknown = if rating.known {
+        ""
+    } else {
+        " (not in the catalogue)"
+    };
+    let source = if rating.overridden {
+        " (set in the config)"
+    } else {
+        ""
+    };
+    let clears = rating
+        .advice()
+        .map(|advice| format!("  clears:  {}\n", advice.clears));
+    format!(
+        "{topic}: {}{unknown}\n  blame:   {}\n  gpunode: {}{source}\n  action:  {}\n{}\n",
+        rating.meaning,
+        rating.blame,
+        rating.response.effect(),
+        rating.action(),
+        clears.unwrap_or_default(),
+    )
 }

@@ -1,12 +1,171 @@
-//! `scan`.
+//! `scan`: the incidents in a saved kernel log or, as JSON Lines, its records.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, Read, Write},
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
+use gpunode_core::{
+    kernel_log::{Digest, Episode, Kind, LINE_LIMIT, Logged, Rating, Settings},
+    pci::PciAddress,
+    text::{counted, one_line},
+};
+use gpunoded::kernel_log::{self, ScanError, Scanned};
+use serde::Serialize;
 
-use crate::{Exit, Session};
+use crate::{Exit, Session, session::remark};
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    /// Saved dmesg, journalctl, syslog, /dev/kmsg or nvidia-bug-report text; - reads standard input
+    file: PathBuf,
+}
 
-pub(crate) fn run(_arguments: &Arguments, _session: &Session) -> Result<Exit> {
-    anyhow::bail!("not built yet")
+#[derive(Serialize)]
+struct Row<'a> {
+    kind: Kind,
+    code: Option<u32>,
+    /// Without the function, which an Xid does not give.
+    pci: Option<String>,
+    #[serde(flatten)]
+    rating: Rating,
+    port: Option<PciAddress>,
+    pid: Option<u32>,
+    program: Option<String>,
+    line: u64,
+    time: &'a str,
+    host: &'a str,
+    count: u64,
+    text: String,
+}
+
+pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
+    let context = session.context()?;
+    let settings = &context.config.kernel_log;
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Exit::Usage.because(format!("cannot scan {}: {cause}", arguments.file.display()))
+    };
+    let input = open(&arguments.file).map_err(|cause| refuse(&cause))?;
+    let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut digest = Digest::default();
+    let scanned = kernel_log::scan(input, |logged| {
+        if session.json {
+            return write_row(&mut output, &logged, settings);
+        }
+        digest.add(logged, settings);
+        Ok(())
+    })
+    .map_err(|error| match error {
+        ScanError::Deliver(cause) => cause.into(),
+        cause => refuse(&cause),
+    })?;
+    if !session.json {
+        write_digest(&mut output, &digest, scanned, settings)?;
+    }
+    output.flush()?;
+    remark_on_skipped(scanned, &digest);
+    Ok(Exit::Done)
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    if path.metadata()?.file_type().is_char_device() && path != Path::new("/dev/null") {
+        return Err(io::Error::other(
+            "a device has no end; for this node's log, run `dmesg | gpunodectl scan -`",
+        ));
+    }
+    Ok(Box::new(File::open(path)?))
+}
+
+fn write_row(output: &mut impl Write, logged: &Logged, settings: &Settings) -> io::Result<()> {
+    let record = &logged.record;
+    let row = Row {
+        kind: record.topic.kind,
+        code: record.topic.code,
+        pci: record.pci.map(PciAddress::slot),
+        rating: record.topic.rate(settings),
+        port: record.pci.filter(|_| record.on_port),
+        pid: record.pid,
+        program: record.program.as_deref().map(one_line),
+        line: logged.line,
+        time: &one_line(&logged.time),
+        host: &one_line(&logged.host),
+        count: logged.count,
+        text: one_line(&record.text),
+    };
+    serde_json::to_writer(&mut *output, &row)?;
+    output.write_all(b"\n")
+}
+
+fn write_digest(
+    output: &mut impl Write,
+    digest: &Digest,
+    scanned: Scanned,
+    settings: &Settings,
+) -> io::Result<()> {
+    let lines = counted(scanned.lines as usize, "line");
+    if digest.records == 0 {
+        return writeln!(output, "No GPU errors from the kernel in {lines}.");
+    }
+    let mut draining = 0;
+    for episode in &digest.episodes {
+        let Some(rating) = episode.rate(settings) else {
+            continue;
+        };
+        let effect = match (rating.response.drains(), episode.on_port) {
+            (true, true) => "would drain if a GPU is below this port",
+            (true, false) => "would drain",
+            (false, _) => "would not drain",
+        };
+        draining += usize::from(rating.response.drains());
+        writeln!(output, "{}", place(episode))?;
+        writeln!(output, "  {}", episode.summary(settings))?;
+        writeln!(output, "  blame: {}; {effect}", rating.blame)?;
+        writeln!(output, "  next:  {}\n", rating.action())?;
+    }
+    writeln!(
+        output,
+        "{} from {} in {lines}; {draining} would drain.",
+        counted(digest.episodes.len(), "incident"),
+        counted(digest.records as usize, "record"),
+    )
+}
+
+/// `gn017  0000:3b:00.0  line 12  at 8123.400100  program solver  pid 4821`
+fn place(episode: &Episode) -> String {
+    let given = |text: &str| Some(one_line(text)).filter(|text| !text.is_empty());
+    let parts = [
+        given(&episode.host),
+        episode.pci.map(|pci| pci.to_string()),
+        Some(format!("line {}", episode.line)),
+        given(&episode.time).map(|time| format!("at {time}")),
+        episode
+            .program
+            .as_deref()
+            .and_then(given)
+            .map(|name| format!("program {name}")),
+        episode.pid.map(|pid| format!("pid {pid}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+}
+
+fn remark_on_skipped(scanned: Scanned, digest: &Digest) {
+    let too_long = format!("of more than {} KiB", LINE_LIMIT / 1024);
+    let foreign =
+        "with an Xid that is not the kernel's own, or is in a form that scan does not know";
+    let too_many = "past the limit on incidents; --json lists every record";
+    for (count, noun, why) in [
+        (scanned.overlong, "line", too_long.as_str()),
+        (scanned.passed_over, "line", foreign),
+        (digest.left_out, "record", too_many),
+    ] {
+        if count > 0 {
+            remark(&format!("skipped {} {why}", counted(count as usize, noun)));
+        }
+    }
 }

@@ -1,0 +1,99 @@
+//! `scan` and `explain`.
+#![allow(clippy::unwrap_used)]
+
+mod rig;
+
+use std::io::Write;
+
+use rig::{Rig, Run};
+use serde_json::Value;
+
+const LOG: &str = "[ 10.000000] NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus.
+[ 10.100000] NVRM: Xid (PCI:0000:41:00): 45, pid=7, name=sim, Ch 00000001
+[900.000000] NVRM: Xid (PCI:0000:41:00): 31, pid=8, name=fit, Ch 00000002
+";
+
+fn scan(rig: &Rig, log: &[u8], flags: &[&str]) -> Run {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(log).unwrap();
+    Run::of(rig.command("ctl").arg("scan").arg(file.path()).args(flags))
+}
+
+#[test]
+fn a_log_gives_the_same_incidents_however_it_was_saved() {
+    let rig = Rig::new(1);
+    let clean = scan(&rig, LOG.as_bytes(), &[])
+        .exits(0)
+        .says("Xid 79: fell off the bus; then Xid 45")
+        .says("2 incidents from 3 records in 3 lines; 1 would drain");
+    let windows = format!("\u{feff}{}", LOG.replace('\n', "\r\n"));
+    for saved in [
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+        LOG.replace("NVRM", "\x1b[33mNVRM\x1b[0m").into_bytes(),
+        [b"\0\0\xff", LOG.trim_end().as_bytes()].concat(),
+    ] {
+        assert_eq!(scan(&rig, &saved, &[]).exits(0).stdout, clean.stdout);
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_named() {
+    let rig = Rig::new(1);
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    packed.write_all(LOG.as_bytes()).unwrap();
+    scan(&rig, &packed.finish().unwrap(), &[])
+        .exits(2)
+        .says("zcat");
+    rig.ctl(&["scan", "/no/such/log"])
+        .exits(2)
+        .says("/no/such/log");
+    scan(
+        &rig,
+        format!("{}\n{LOG}", "x".repeat(200_000)).as_bytes(),
+        &[],
+    )
+    .says("skipped 1 line of more than 64 KiB")
+    .says("3 records");
+}
+
+#[test]
+fn explain_gives_meaning_blame_and_action() {
+    let rig = Rig::new(1);
+    rig.ctl(&["explain", "79"])
+        .exits(0)
+        .says("fell off the bus")
+        .says("hardware")
+        .says("reboot");
+    rig.ctl(&["explain", "seventy"]).exits(2);
+    rig.configure("[kernel-log.xid]\n63 = \"reset\"");
+    rig.ctl(&["explain", "Xid", "63"])
+        .exits(0)
+        .says("drains the node (set in the config)");
+}
+
+/// Each line of the corpus is an object with an `id`, a `log` and the records to `expect`.
+#[test]
+fn every_case_of_a_named_corpus_is_classified() {
+    let Some(corpus) = std::env::var_os("GPUNODE_KERNEL_LOG_CASES") else {
+        return;
+    };
+    let rig = Rig::new(1);
+    let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
+    let essence = |record: &Value| ["kind", "code", "pci", "blame"].map(|key| record[key].clone());
+    for case in std::fs::read_to_string(corpus).unwrap().lines().map(parse) {
+        let run = scan(&rig, case["log"].as_str().unwrap().as_bytes(), &["--json"]).exits(0);
+        let found: Vec<_> = run
+            .stdout
+            .lines()
+            .map(|line| essence(&parse(line)))
+            .collect();
+        let expected: Vec<_> = case["expect"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(essence)
+            .collect();
+        assert_eq!(found, expected, "{}", case["id"]);
+    }
+}
