@@ -112,10 +112,11 @@ impl Compile {
             Err(error) => failed(Cause::Other, format!("cannot start nvcc: {error}")),
             Ok(finished) if finished.succeeded() && output.is_file() => Ok(output),
             Ok(finished) => match finished.status {
-                Some(status) => Err(refusal(&format!(
-                    "{}\n{}\n(nvcc made no code, {status})",
-                    finished.stderr, finished.stdout
-                ))),
+                Some(status) => {
+                    let log = format!("{}\n{}", finished.stderr, finished.stdout);
+                    scratch::check_room(&log)?;
+                    Err(refusal(&format!("{log}\n(nvcc made no code, {status})")))
+                }
                 None => {
                     let limit = humantime::format_duration(self.limit);
                     failed(Cause::Hung, format!("nvcc was ended after {limit}"))

@@ -173,7 +173,9 @@ impl Probe {
         compiler.args(["-std=gnu99", "-O1", "mpi_probe.c", "-o", "mpi_probe"]);
         match self.execute(&mut compiler, &link.stop) {
             Exit::Success => {}
-            Exit::Failed(output) => return Ok(Trial::NotCompiled(output)),
+            Exit::Failed(output) => {
+                return scratch::check_room(&output).map(|()| Trial::NotCompiled(output));
+            }
             Exit::Hung => return Ok(Trial::NotCompiled("the compiler hung".to_owned())),
         }
 

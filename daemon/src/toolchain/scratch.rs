@@ -24,6 +24,15 @@ pub(super) fn create(settings: &Settings) -> Result<TempDir, String> {
     create().map_err(unusable)
 }
 
+/// A compiler that ran out of room is not to blame for failing.
+pub(super) fn check_room(compiler_output: &str) -> io::Result<()> {
+    let complaints = ["No space left on device", "Disk quota exceeded"];
+    match complaints.iter().find(|it| compiler_output.contains(*it)) {
+        Some(complaint) => Err(io::Error::other(*complaint)),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn unusable(error: io::Error) -> String {
     format!("cannot use a scratch folder (see toolchain.scratch-dir): {error}")
 }

@@ -2,7 +2,7 @@
 
 use gpunode_core::toolchain::WrongAnswer;
 
-use super::probes::{self, BLOCK, CUBLAS};
+use super::probes::{self, BLOCK};
 
 const SHARED: &str = include_str!("../../cuda/toolchain/probe.cuh");
 const KERNELS: [&str; 5] = [
@@ -18,10 +18,9 @@ pub fn all_kernels() -> String {
     format!("{SHARED}\n{}", KERNELS.join("\n"))
 }
 
-/// A whole program that asks for one wrong answer again, and exits with 1 if it is still wrong.
+/// A whole program that asks for one wrong answer again, and exits with 1 if it comes.
 pub fn reproducer(wrong: &WrongAnswer, seed: u64) -> Option<String> {
-    let mut probes = probes::kernels().chain([&CUBLAS]);
-    let probe = probes.find(|probe| probe.name == wrong.probe)?;
+    let probe = probes::kernels().find(|probe| probe.name == wrong.probe)?;
     let definition = format!("PROBE({},", probe.name);
     let kernels = KERNELS.iter().find(|file| file.contains(&definition))?;
     let threads = if probe.group == 1 { 1 } else { BLOCK };
@@ -29,8 +28,9 @@ pub fn reproducer(wrong: &WrongAnswer, seed: u64) -> Option<String> {
     let mut blocks = inputs.chunks(threads * probe.inputs);
     let block = blocks.nth(wrong.case / threads)?;
     let inputs: Vec<String> = block.iter().map(|word| format!("{word:08x}")).collect();
-    let (name, outputs, thread) = (probe.name, probe.outputs, wrong.case % threads);
-    let (inputs, expected) = (inputs.join(", 0x"), wrong.expected.join(", 0x"));
+    let (name, outputs, word) = (probe.name, probe.outputs, wrong.word);
+    let (inputs, offset) = (inputs.join(", 0x"), wrong.case % threads * outputs + word);
+    let (expected, seen) = (wrong.expected.get(word)?, wrong.actual.get(word)?);
     Some(format!(
         r#"{SHARED}
 {kernels}
@@ -38,22 +38,16 @@ pub fn reproducer(wrong: &WrongAnswer, seed: u64) -> Option<String> {
 
 int main() {{
     const u32 inputs[] = {{0x{inputs}}};
-    const u32 expected[] = {{0x{expected}}};
-    u32 actual[{outputs}] = {{0}}, *in, *out;
+    u32 actual = 0, *in, *out;
     cudaMalloc(&in, sizeof inputs);
-    cudaMalloc(&out, {threads} * sizeof actual);
+    cudaMalloc(&out, {threads} * {outputs} * sizeof actual);
     cudaMemcpy(in, inputs, sizeof inputs, cudaMemcpyHostToDevice);
     {name}<<<1, {threads}>>>(in, out);
-    cudaMemcpy(actual, out + {thread} * {outputs}, sizeof actual, cudaMemcpyDeviceToHost);
+    cudaMemcpy(&actual, out + {offset}, sizeof actual, cudaMemcpyDeviceToHost);
     cudaError_t error = cudaGetLastError();
     if (error) return puts(cudaGetErrorString(error)), 2;
-    int wrong = 0;
-    for (int word = 0; word < {outputs}; word++) {{
-        if (actual[word] == expected[word]) continue;
-        printf("word %d: expected %08x, got %08x\n", word, expected[word], actual[word]);
-        wrong = 1;
-    }}
-    return wrong;
+    printf("word {word}: expected {expected}, got %08x\n", actual);
+    return actual == 0x{seen};
 }}
 "#
     ))

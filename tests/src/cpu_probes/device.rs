@@ -10,13 +10,14 @@ use super::{Effect, Plant};
 
 #[derive(Clone)]
 pub(super) struct CpuDevice {
+    architecture: u32,
     plants: Vec<Plant>,
     /// As on a real GPU, every call fails after a kernel has faulted.
     spoilt: Rc<Cell<bool>>,
 }
 
 impl CpuDevice {
-    pub(super) fn open(plants: Vec<Plant>) -> Result<Self, CudaError> {
+    pub(super) fn open(architecture: u32, plants: Vec<Plant>) -> Result<Self, CudaError> {
         for plant in &plants {
             if let Effect::NoContext(code) = plant.effect {
                 let name = "simulated".to_owned();
@@ -24,13 +25,17 @@ impl CpuDevice {
             }
         }
         let spoilt = Rc::default();
-        Ok(Self { plants, spoilt })
+        Ok(Self {
+            architecture,
+            plants,
+            spoilt,
+        })
     }
 }
 
 impl Device for CpuDevice {
     fn architecture(&self) -> u32 {
-        90
+        self.architecture
     }
 
     fn cuda_version(&self) -> Version {

@@ -118,6 +118,8 @@ pub struct WrongAnswer {
     pub input: Vec<String>,
     pub expected: Vec<String>,
     pub actual: Vec<String>,
+    /// The first word that is wrong by more than the probe allows.
+    pub word: usize,
     /// Whether every run gave the same wrong answers in the whole family.
     pub repeats: bool,
     /// Of all those wrong answers, for comparing GPUs.
@@ -127,11 +129,9 @@ pub struct WrongAnswer {
 impl fmt::Display for WrongAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} case {}", self.probe, self.case)?;
-        let mut words = self.expected.iter().zip(&self.actual).enumerate();
-        match words.find(|(_, (expected, actual))| expected != actual) {
-            Some((index, (expected, actual))) => {
-                write!(f, " gave {actual} for {expected} in word {index}")
-            }
+        let word = self.word;
+        match self.expected.get(word).zip(self.actual.get(word)) {
+            Some((expected, actual)) => write!(f, " gave {actual} for {expected} in word {word}"),
             None => Ok(()),
         }
     }

@@ -43,6 +43,7 @@ fn wrong(mut route: RouteResult, repeats: bool, digest: u32) -> RouteResult {
         input: Vec::new(),
         expected: vec!["22222222".into()],
         actual: vec!["22222221".into()],
+        word: 0,
         repeats,
         digest,
     });
