@@ -47,7 +47,7 @@ fn the_start_up_jobs_run_once_per_boot_on_every_gpu() {
 #[test]
 fn a_node_whose_scheduler_already_runs_gets_no_boot_test() {
     let rig = Rig::with_default_jobs(1);
-    rig.node.start_process("/usr/sbin/slurmd", &[]).unwrap();
+    rig.node.start_process("slurmd", &[]).unwrap();
     let _daemon = rig.start();
     assert_eq!(rig.wait_for_verdict(Verdict::Healthy).tests, []);
 }

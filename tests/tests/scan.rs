@@ -31,6 +31,7 @@ fn a_log_gives_the_same_incidents_however_it_was_saved() {
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.into_bytes(),
         LOG.replace("NVRM", "\x1b[33mNVRM\x1b[0m").into_bytes(),
+        LOG.replace(' ', "\u{a0}").into_bytes(),
         [b"\0\0\xff", LOG.trim_end().as_bytes()].concat(),
     ] {
         assert_eq!(scan(&rig, &saved, &[]).exits(0).stdout, clean.stdout);

@@ -126,12 +126,22 @@ pub(super) fn faults(report: &Report) -> String {
             clears,
             ..
         } = fault;
-        let place = identity(report, &fault.subject);
         format!(
-            "  {place}\n    {summary} ({blame})\n    next:   {action}\n    clears: {clears}\n    id:     {id}\n"
+            "    {summary} ({blame})\n      next:   {action}\n      clears: {clears}\n      id:     {id}\n"
         )
     };
-    report.faults.iter().map(block).collect()
+    let groups = report
+        .faults
+        .chunk_by(|one, next| one.subject == next.subject);
+    groups
+        .map(|group| {
+            format!(
+                "  {}\n{}",
+                identity(report, &group[0].subject),
+                group.iter().map(block).collect::<String>()
+            )
+        })
+        .collect()
 }
 
 fn identity(report: &Report, subject: &Subject) -> String {

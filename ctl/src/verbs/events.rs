@@ -84,7 +84,7 @@ fn line(entry: &Entry, clock: &Clock) -> String {
         .map(|pci| format!("{pci}  "))
         .unwrap_or_default();
     format!(
-        "{}  {:<9} {place}{}",
+        "{}  {:<10}  {place}{}",
         clock.local(entry.time).strftime("%F %T"),
         entry.kind,
         entry.message

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use gpunode_core::report::{DrainedBy, Report, Verdict};
+use gpunode_core::{
+    finding::Outcome,
+    report::{DrainedBy, Report},
+};
 use gpunoded::bus::{Arguments, Client};
 
 use crate::{Exit, Session, render};
@@ -124,8 +127,10 @@ pub(super) fn change(
 fn status_once_known(client: &Client) -> Result<Report> {
     wait_until(|| {
         let report = client.status()?;
-        Ok(report.verdict != Verdict::Unknown
-            || report.checks.iter().all(|check| check.name != "poll"))
+        Ok(!report
+            .checks
+            .iter()
+            .any(|check| check.name == "poll" && check.outcome == Outcome::Unknown))
     })?;
     Ok(client.status()?)
 }

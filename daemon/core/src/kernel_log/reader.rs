@@ -46,7 +46,11 @@ pub struct Reader {
 impl Reader {
     /// Takes the next line, and returns the record that ended before it.
     pub fn push(&mut self, number: u64, text: &str) -> Option<Logged> {
-        let coloured = line::without_colour(text);
+        let mut coloured = line::without_colour(text);
+        // Text copied from a web page has no-break spaces.
+        if !coloured.is_ascii() {
+            coloured = coloured.replace('\u{a0}', " ").into();
+        }
         let indent = coloured.bytes().take_while(|&byte| byte == b' ').count();
         let is_stray = |c: char| {
             c.is_whitespace() || c.is_control() || matches!(c, '>' | '\u{feff}' | '\u{fffd}')

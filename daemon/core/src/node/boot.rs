@@ -68,12 +68,18 @@ impl State {
     /// Whether the boot test is something to wait for. Where the driver does not answer, the
     /// checks say what is wrong.
     pub(super) fn awaits_boot_test(&self) -> bool {
+        let has_boot_job = || {
+            self.config
+                .jobs
+                .values()
+                .any(|job| job.enabled && job.at_boot)
+        };
         self.boot_test_pending()
             && self.stored.pause.is_none()
             && self
                 .seen
                 .as_ref()
-                .is_none_or(|seen| seen.driver_answers || seen.settling)
+                .map_or_else(has_boot_job, |seen| seen.driver_answers || seen.settling)
     }
 
     /// Ends the boot phase. Jobs that are owed for a change or a fault stay owed.

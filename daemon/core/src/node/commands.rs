@@ -5,7 +5,7 @@ use super::{
     faults::{Fault, Source, id_of},
 };
 use crate::{
-    checks::Occasion,
+    checks::{CheckName, Occasion},
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     gpu,
     job::JobRequest,
@@ -254,7 +254,14 @@ impl State {
     }
 
     fn accept_inventory(&mut self, by: &str) -> Result<String, Refusal> {
-        if self.seen.as_ref().is_none_or(|seen| !seen.driver_answers) {
+        let driver_is_silent = |check: &Check| {
+            check.name == CheckName::Driver.word() && check.outcome >= Outcome::Unknown
+        };
+        if self
+            .seen
+            .as_ref()
+            .is_none_or(|seen| seen.checks.iter().any(driver_is_silent))
+        {
             return Err(Refusal::Refused(
                 "the driver has not answered, so there is no inventory to accept".into(),
             ));

@@ -1,0 +1,241 @@
+//! A fault's life, and the verbs that an admin uses along it.
+
+mod rig;
+
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+};
+
+use gpunode_core::{
+    history::Entry,
+    node::JobList,
+    report::{DrainedBy, Verdict},
+};
+use gpunode_sim::{node::SimNode, stage::eventually};
+use rig::Rig;
+use rustix::process::{Pid, Signal, kill_process};
+
+const LONG_DIAG: [&str; 4] = ["diag", "gemm-fp64", "--duration", "10m"];
+
+fn wait_until_testing(rig: &Rig) {
+    let testing = || {
+        rig.client()
+            .jobs()
+            .ok()?
+            .running
+            .filter(|job| job.doing.contains("gemm-fp64"))
+    };
+    assert!(eventually(testing).is_some(), "{}", rig.daemon_log());
+}
+
+#[test]
+fn a_drill_drains_even_a_cpu_node_until_it_is_cleared() {
+    let rig = Rig::new(0);
+    rig.configure("node.expected-gpus = 0");
+    let _daemon = rig.start();
+    rig.ctl(&["drill", "31"]).exits(2);
+    rig.ctl(&["drill", "79"])
+        .exits(0)
+        .says("DRAINED")
+        .says("DRILL");
+    assert!(rig.status().faults[0].drill);
+    rig.ctl(&["drill", "--clear"]).exits(0).says("HEALTHY");
+}
+
+#[test]
+fn observe_only_records_what_it_would_have_done() {
+    let rig = Rig::new(1);
+    rig.configure("node.observe-only = true");
+    let _daemon = rig.start();
+    rig.node
+        .log_xid(0, 79, "GPU has fallen off the bus.")
+        .unwrap();
+    assert!(rig.wait_for_verdict(Verdict::Degraded).would_drain);
+    rig.ctl(&["status"]).exits(0).says("observe-only");
+    rig.ctl(&["events"]).says("observe-only: would drain");
+    assert!(!rig.paths.standing_drain().exists());
+}
+
+#[test]
+fn a_pause_hides_a_driver_upgrade_and_outlives_its_reboot() {
+    let rig = Rig::new(1);
+    let daemon = rig.start();
+    rig.ctl(&[&LONG_DIAG[..], &["--detach"]].concat()).exits(0);
+    wait_until_testing(&rig);
+    rig.ctl(&["pause"]).exits(0);
+    assert!(!rig.client().jobs().unwrap().driver_in_use);
+    rig.ctl(&["diag"]).exits(1).says("paused");
+
+    rig.node.install_libraries("590.44.01").unwrap();
+    rig.node.install_module("590.44.01").unwrap();
+    daemon.end(Signal::TERM).unwrap();
+    let daemon = rig.start();
+    assert_eq!(rig.status().drained_by, [DrainedBy::Pause]);
+    daemon.end(Signal::TERM).unwrap();
+    rig.node.reboot().unwrap();
+    let _daemon = rig.start();
+    assert_eq!(rig.status().drained_by, [DrainedBy::Pause]);
+
+    rig.ctl(&["unpause"]).exits(0).says("HEALTHY");
+    assert!(rig.events().iter().all(|event| event.kind != "fault"));
+    rig.ctl(&["events"]).says("-> 590.44.01");
+}
+
+#[test]
+fn accepting_a_replacement_retires_the_old_cards_faults() {
+    let rig = Rig::new(2);
+    let daemon = rig.start();
+    rig.node
+        .log_xid(1, 79, "GPU has fallen off the bus.")
+        .unwrap();
+    rig.wait_for_verdict(Verdict::Drained);
+    daemon.end(Signal::TERM).unwrap();
+    let new_card = rig.node.replace_card(1).unwrap();
+    rig.node.reboot().unwrap();
+
+    let _daemon = rig.start();
+    rig.ctl(&["diag", "memory"]).exits(1).says("xid79");
+    rig.ctl(&["inventory"])
+        .exits(0)
+        .says(&SimNode::uuid(1))
+        .says(&new_card);
+    rig.ctl(&["inventory", "accept"])
+        .exits(0)
+        .says("retired 1 card");
+    rig.wait_for_verdict(Verdict::Healthy);
+    rig.ctl(&["events", "--gpu", &SimNode::uuid(1)])
+        .exits(0)
+        .says("its card was retired");
+}
+
+#[test]
+fn events_are_filtered_by_gpu_and_time_and_can_be_followed() {
+    let rig = Rig::new(2);
+    let _daemon = rig.start();
+    let mut follower = rig
+        .command("ctl")
+        .args(["events", "--json", "--follow", "--gpu", "1"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    rig.ctl(&["drill", "48", "--gpu", "0"]).exits(0);
+    rig.ctl(&["drill", "79", "--gpu", "1"]).exits(0);
+
+    let first = BufReader::new(follower.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
+    follower.kill().unwrap();
+    follower.wait().unwrap();
+    let entry: Entry = serde_json::from_str(&first).unwrap();
+    assert_eq!(
+        (entry.kind.as_str(), entry.subject.gpu),
+        ("fault", Some(SimNode::uuid(1)))
+    );
+
+    rig.ctl(&["events", "--since", "2h"]).says("drill-xid48");
+    assert_eq!(rig.ctl(&["events", "--since", "0s"]).exits(0).stdout, "");
+    rig.ctl(&["events", "--gpu", "7"]).exits(2);
+}
+
+#[test]
+fn diag_says_who_runs_it_and_passes_on_a_drained_node() {
+    let rig = Rig::new(2);
+    rig.ctl(&["diag", "sm"]).exits(0).says("stand-alone");
+    assert!(!rig.paths.state_dir.exists() && !rig.paths.snapshot().exists());
+
+    let _daemon = rig.start();
+    rig.ctl(&["drain", "--reason", "acceptance"]).exits(0);
+    let report = rig
+        .ctl(&["diag", "sm", "--gpu", "1", "--json"])
+        .exits(0)
+        .says("through the daemon")
+        .report();
+    assert_eq!(
+        report
+            .tests
+            .iter()
+            .map(|test| test.subject.pci)
+            .collect::<Vec<_>>(),
+        [Some(SimNode::pci(1))]
+    );
+    rig.ctl(&["diag", "--gpu", "9"])
+        .exits(2)
+        .says("no GPU here");
+}
+
+#[test]
+fn diag_with_no_gpu_points_to_the_simulator() {
+    Rig::new(0)
+        .ctl(&["diag"])
+        .exits(3)
+        .says("no GPU to test")
+        .says("cargo run --release -p gpunode-sim");
+}
+
+#[test]
+fn a_detached_diag_is_listed_and_can_be_cancelled_and_attached_to() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    rig.ctl(&[&LONG_DIAG[..], &["--detach"]].concat()).exits(0);
+    wait_until_testing(&rig);
+    rig.ctl(&["jobs"])
+        .exits(0)
+        .says("Running: diag")
+        .says("needs-prolog = false");
+    rig.ctl(&["diag"]).exits(1).says("another diag is running");
+
+    let list: JobList = rig.ctl(&["jobs", "cancel", "--json"]).exits(0).json();
+    assert_eq!(list.running, None);
+    assert!(
+        rig.ctl(&["diag", "--attach", "--json"])
+            .exits(3)
+            .report()
+            .tests[0]
+            .interrupted
+    );
+    rig.ctl(&["status"]).exits(0);
+}
+
+#[test]
+fn ctrl_c_cancels_the_daemons_job() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    let mut diag = rig
+        .command("ctl")
+        .args(LONG_DIAG)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until_testing(&rig);
+    kill_process(Pid::from_child(&diag), Signal::INT).unwrap();
+    assert_eq!(diag.wait().unwrap().code(), Some(3));
+    assert_eq!(rig.client().jobs().unwrap().running, None);
+}
+
+#[test]
+fn a_scheduled_job_runs_by_itself_and_jobs_shows_its_result() {
+    let rig = Rig::new(1);
+    rig.configure("schedule.needs-prolog = false\n[jobs.often]\ntests = ['sm']\nevery = '1s'");
+    let _daemon = rig.start();
+    rig.wait_for_log("often ended: pass");
+    rig.ctl(&["jobs"]).exits(0).says("every 1s").says("pass, ");
+}
+
+#[test]
+fn brief_status_is_the_same_on_equal_nodes() {
+    let brief = |name: &str, temperature: u32| {
+        let rig = Rig::new(2);
+        rig.node.write("/proc/sys/kernel/hostname", name).unwrap();
+        rig.node.set_reading(0, "temperature", temperature).unwrap();
+        let _daemon = rig.start();
+        rig.ctl(&["status", "--brief"]).exits(0).stdout
+    };
+    assert_eq!(
+        [brief("gn001", 31), brief("gn002", 47)],
+        ["healthy, 2 GPUs\n"; 2]
+    );
+}

@@ -1,0 +1,196 @@
+//! The state file: damaged, newer, older, and on a disk that takes no writes.
+
+mod rig;
+
+use std::{fs, path::Path, process::Command};
+
+use gpunode_core::report::{DrainedBy, Verdict};
+use rig::{Rig, Run};
+use rustix::process::Signal;
+
+type Outcome = anyhow::Result<()>;
+
+fn run_sql(database: &Path, sql: &str) -> Outcome {
+    Ok(rusqlite::Connection::open(database)?.execute_batch(sql)?)
+}
+
+/// Damages a file that holds a drain, and follows the node until it is back in service.
+fn stays_drained_until_cleared(cause: &str, damage: impl FnOnce(&Path) -> Outcome) -> Outcome {
+    let rig = Rig::new(1);
+    let daemon = rig.start();
+    rig.ctl(&["drain", "--reason", "fan"]).exits(0);
+    daemon.end(Signal::TERM)?;
+    damage(&rig.paths.database())?;
+    let damaged = fs::read(rig.paths.database())?;
+
+    let daemon = rig.start();
+    rig.ctl(&["status"])
+        .exits(1)
+        .says(cause)
+        .says("gpunodectl clear state-file");
+    rig.ctl(&["resume"]).exits(1).says("nothing changed");
+    assert_eq!(fs::read(rig.paths.database())?, damaged);
+
+    let answer = rig.ctl(&["clear", "state-file"]).exits(0).stdout;
+    let aside = answer
+        .lines()
+        .next()
+        .and_then(|line| line.rsplit(' ').next())
+        .unwrap_or_default();
+    assert_eq!(fs::read(aside)?, damaged);
+    daemon.end(Signal::KILL)?;
+    let _daemon = rig.start();
+    rig.ctl(&["status"]).exits(0).says("HEALTHY");
+    Ok(())
+}
+
+#[test]
+fn a_file_of_noise_drains_the_node() -> Outcome {
+    stays_drained_until_cleared("not a database", |path| Ok(fs::write(path, [0x5a; 8192])?))
+}
+
+#[test]
+fn an_emptied_file_is_not_taken_for_a_new_one() -> Outcome {
+    stays_drained_until_cleared("not a gpunode state file", |path| Ok(fs::write(path, "")?))
+}
+
+#[test]
+fn a_truncated_file_drains_the_node() -> Outcome {
+    stays_drained_until_cleared("malformed", |path| {
+        Ok(fs::File::options().write(true).open(path)?.set_len(6000)?)
+    })
+}
+
+#[test]
+fn a_garbled_row_drains_the_node() -> Outcome {
+    stays_drained_until_cleared("corrupt", |path| {
+        run_sql(
+            path,
+            "UPDATE state SET json = '{\"by\":' WHERE part = 'drain'",
+        )
+    })
+}
+
+#[test]
+fn a_file_from_a_newer_release_drains_the_node() -> Outcome {
+    stays_drained_until_cleared("from a newer gpunode", |path| {
+        run_sql(path, "PRAGMA user_version = 99")
+    })
+}
+
+/// `fill` makes writes to the state folder fail, and `free` mends that.
+fn drains_but_does_not_resume(
+    rig: &Rig,
+    fill: impl FnOnce() -> Outcome,
+    free: impl FnOnce() -> Outcome,
+) -> Outcome {
+    let daemon = rig.start();
+    fill()?;
+    rig.ctl(&["drain", "--reason", "fan"])
+        .exits(0)
+        .says("a reboot would forget it");
+    rig.ctl(&["resume"]).exits(1).says("could not be stored");
+    assert_eq!(rig.status().drained_by, [DrainedBy::Operator]);
+    assert!(rig.paths.standing_drain().exists());
+
+    daemon.end(Signal::KILL)?;
+    free()?;
+    let daemon = rig.start();
+    daemon.end(Signal::KILL)?;
+    fs::remove_dir_all(&rig.paths.runtime_dir)?;
+    let _daemon = rig.start();
+    assert_eq!(rig.status().drained_by, [DrainedBy::Operator]);
+    rig.ctl(&["resume"]).exits(0).says("HEALTHY");
+    Ok(())
+}
+
+#[test]
+fn when_writes_fail_a_drain_takes_effect_and_a_resume_is_refused() -> Outcome {
+    let rig = Rig::new(1);
+    // SQLite cannot make its journal where a folder stands.
+    let journal = rig.paths.state_dir.join("state.db-journal");
+    let block = || {
+        gpunode_sim::stage::eventually(|| fs::create_dir(&journal).ok())
+            .ok_or(anyhow::anyhow!("always busy"))
+    };
+    drains_but_does_not_resume(&rig, block, || Ok(fs::remove_dir(&journal)?))
+}
+
+#[test]
+#[ignore = "needs root, in a private mount namespace"]
+fn on_a_full_disk_a_drain_takes_effect_and_a_resume_is_refused() -> Outcome {
+    let rig = Rig::new(1);
+    let (folder, filler) = (&rig.paths.state_dir, rig.paths.state_dir.join("filler"));
+    fs::create_dir_all(folder)?;
+    Run::of(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=1m", "full"])
+            .arg(folder),
+    )
+    .exits(0);
+    let fill = || {
+        assert!(fs::write(&filler, vec![1; 2 << 20]).is_err());
+        Ok(())
+    };
+    drains_but_does_not_resume(&rig, fill, || Ok(fs::remove_file(&filler)?))?;
+    Run::of(Command::new("umount").arg(folder)).exits(0);
+    Ok(())
+}
+
+#[test]
+fn a_file_of_format_1_opens_whole() -> Outcome {
+    let rig = Rig::new(2);
+    fs::create_dir_all(&rig.paths.state_dir)?;
+    run_sql(
+        &rig.paths.database(),
+        include_str!("../data/state-format-1.sql"),
+    )?;
+    let _daemon = rig.start();
+
+    let report = rig.status();
+    assert_eq!(report.verdict, Verdict::Drained);
+    assert_eq!(
+        report.operator_drain.map(|drain| drain.reason).as_deref(),
+        Some("waiting for a fan")
+    );
+    assert_eq!(
+        report
+            .faults
+            .iter()
+            .map(|fault| fault.id.as_str())
+            .collect::<Vec<_>>(),
+        ["xid79-0000:2a:00"]
+    );
+    assert!(
+        report
+            .tests
+            .iter()
+            .any(|test| test.metrics.contains_key("tflops"))
+    );
+    assert!(
+        rig.events()
+            .iter()
+            .any(|event| event.message.contains("waiting for a fan"))
+    );
+    rig.ctl(&["inventory"]).exits(0).says("0000:2a:00.0");
+    Ok(())
+}
+
+#[test]
+fn the_history_is_bounded_and_keeps_the_newest() -> Outcome {
+    let rig = Rig::new(1);
+    rig.start().end(Signal::TERM)?;
+    let copies = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20100)
+                  INSERT INTO events (microseconds, json) SELECT microseconds, json FROM n, (SELECT * FROM events LIMIT 1)";
+    run_sql(&rig.paths.database(), copies)?;
+    let _daemon = rig.start();
+    rig.ctl(&["drain", "--reason", "the newest"]).exits(0);
+    let events = rig.events();
+    assert_eq!(events.len(), 20_000);
+    assert!(
+        events
+            .last()
+            .is_some_and(|event| event.message.contains("the newest"))
+    );
+    Ok(())
+}
