@@ -12,7 +12,9 @@ use crate::finding::{Advice, Blame, Subject};
 pub(super) fn judge(survey: &Survey, census: &Census, findings: &mut Findings) {
     let (patience, finding) = match &survey.driver.trouble {
         // One GPU that hangs among others that answer has a check of its own.
-        Some(Trouble::Hung(_)) if census.answering().next().is_some() => answers(survey),
+        Some(Trouble::Hung(_)) if census.0.values().any(|&slot| slot == Slot::Hangs) => {
+            answers(survey)
+        }
         Some(trouble) => troubled(
             &format!("the driver{}", silent_gpus(survey, census)),
             trouble,

@@ -145,3 +145,10 @@ fn accepting_the_loss_of_the_last_port_clears_its_fault() {
     node.memory.accept_inventory();
     assert_eq!(node.outcomes("infiniband"), [Pass]);
 }
+
+#[test]
+fn a_driver_that_hangs_after_its_last_answer_still_fails() {
+    let mut node = Node::healthy();
+    node.survey.driver.trouble = Some(Trouble::Hung(Period::seconds(30)));
+    assert_eq!(node.outcomes("driver"), [Warn, Warn, Fail]);
+}
