@@ -7,7 +7,7 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{Halt, Measurement, Recurrence, Run, Step, Target, Telemetry},
+    burn::{Clocks, Halt, Measurement, Recurrence, Run, Step, Target, Telemetry},
     text::one_line,
 };
 use rustix::fs::{Mode, OFlags};
@@ -31,6 +31,8 @@ pub(super) struct Attempt<'a> {
     pub progress: &'a Progress<'a>,
     pub targets: &'a [Target<'a>],
     pub seed: u64,
+    /// Only `shmoo` locks them.
+    pub clocks: Option<Clocks>,
     pub stop: &'a Stop,
 }
 
@@ -127,6 +129,7 @@ impl Attempt<'_> {
                 .collect(),
             steps: steps.to_vec(),
             seed: self.seed,
+            clocks: self.clocks,
             cublas_dir: settings.cublas_dir.clone(),
             cuda_home: std::env::var("CUDA_HOME").ok().map(Into::into),
         };

@@ -1,9 +1,11 @@
 //! Carries out a job: each GPU in its own worker, all GPUs at once.
 
 mod attempt;
+mod clocks;
 mod progress;
 mod runner;
 mod sensors;
+mod shmoo;
 mod task;
 
 use std::path::PathBuf;
@@ -16,7 +18,7 @@ use gpunode_kernels::burn::{self, device::Device};
 
 use crate::{Context, Stop, platform::Machine, worker::Entry};
 
-pub(crate) const TASKS: &[Entry] = &[Entry::of::<task::Burn>()];
+pub(crate) const TASKS: &[Entry] = &[Entry::of::<task::Burn>(), Entry::of::<clocks::ClockTask>()];
 
 /// The devices under the burn-in tests.
 pub trait Devices {
@@ -47,5 +49,6 @@ impl Devices for Machine {
 
 /// Gives one result for each planned test on each GPU, and returns when every worker has gone.
 pub fn run(context: &Context, plan: &JobPlan, stop: &Stop, on_update: &(dyn Fn(JobUpdate) + Sync)) {
+    clocks::restore_left_locked(context);
     runner::Runner::new(context, plan, stop, on_update).run();
 }

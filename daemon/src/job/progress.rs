@@ -37,6 +37,10 @@ impl<'a> Progress<'a> {
 
     /// Notes that `worker` is `seconds` into `test`, and reports the worker that is furthest behind.
     pub(super) fn report(&self, worker: &str, test: Test, seconds: f64) {
+        // The parts of `shmoo` are tests of their own, which do not count twice.
+        let Some(own) = self.steps.iter().find(|step| step.test == test) else {
+            return;
+        };
         let length = |step: &Step| step.duration.as_secs_f64() + SETUP_SECONDS;
         let total: f64 = self.steps.iter().map(length).sum();
         let before: f64 = self
@@ -45,14 +49,9 @@ impl<'a> Progress<'a> {
             .take_while(|step| step.test != test)
             .map(length)
             .sum();
-        let own = self
-            .steps
-            .iter()
-            .find(|step| step.test == test)
-            .map_or(0.0, length);
 
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let position = ((before + seconds.min(own)) / total, test);
+        let position = ((before + seconds.min(length(own))) / total, test);
         state.workers.insert(worker.to_owned(), position);
         let positions = state.workers.values().copied();
         let (done, test) = positions

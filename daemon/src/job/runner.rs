@@ -9,7 +9,7 @@ use gpunode_core::{
     job::{JobPlan, JobUpdate, Test, TestResult},
 };
 
-use super::{attempt::Attempt, progress::Progress};
+use super::{attempt::Attempt, progress::Progress, shmoo};
 use crate::{
     Context, Stop, reservation,
     toolchain::{self, Routes},
@@ -141,11 +141,7 @@ impl<'a> Runner<'a> {
                 Test::Toolchain => {
                     self.test_toolchain(&self.still_usable(&tested, step.test), step)
                 }
-                _ => self.skip(
-                    &self.still_usable(&tested, step.test),
-                    step.test,
-                    "not implemented",
-                ),
+                _ => self.test_clocks(self.still_usable(&tested, step.test), step),
             }
         }
         (self.on_update)(JobUpdate::Progress {
@@ -181,20 +177,24 @@ impl<'a> Runner<'a> {
         usable
     }
 
-    /// Runs `steps` in one worker, unless a batch job has claimed one of the GPUs.
-    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<Run>, Barred> {
+    /// Does `work` unless a batch job has claimed one of the GPUs.
+    fn reserved<R>(&self, targets: &[Target<'_>], work: impl FnOnce(&Attempt<'_>) -> R) -> Result<R, Barred> {
         let gpus: Vec<&Gpu> = targets.iter().map(|target| target.gpu).collect();
         let run = |stop: &Stop| {
-            let attempt = Attempt {
+            work(&Attempt {
                 context: self.context,
                 progress: &self.progress,
                 targets,
                 seed: self.plan.seed,
+                clocks: None,
                 stop,
-            };
-            attempt.run(steps)
+            })
         };
         reservation::with_gpus(self.context, &gpus, self.stop, run).map_err(Barred::Interrupted)
+    }
+
+    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<Run>, Barred> {
+        self.reserved(targets, |attempt| attempt.run(steps))
     }
 
     fn test_alone(&self, gpu: &'a Gpu, steps: &[Step]) -> Tested<'a> {
@@ -282,11 +282,25 @@ impl<'a> Runner<'a> {
         runs.first().map(|run| burn::judge(target, run))
     }
 
-    fn test_peers(&self, gpus: Vec<&Gpu>, step: Step) {
-        let (whole, split): (Vec<&Gpu>, Vec<&Gpu>) = gpus
-            .into_iter()
-            .partition(|gpu| gpu.mig_instances.is_none());
-        self.skip(&split, step.test, "MIG instances have no peers");
+    fn without_mig(&self, mut gpus: Vec<&'a Gpu>, test: Test) -> Vec<&'a Gpu> {
+        let split = Vec::from_iter(gpus.extract_if(.., |gpu| gpu.mig_instances.is_some()));
+        self.skip(&split, test, "needs a whole GPU, and MIG is on");
+        gpus
+    }
+
+    fn test_clocks(&self, gpus: Vec<&'a Gpu>, step: Step) {
+        if !self.plan.request.allow_clock_changes {
+            return self.skip(&gpus, step.test, "needs --allow-clock-changes");
+        }
+        all_at_once(self.without_mig(gpus, step.test), |gpu| {
+            let target = Target { gpu, instance: None };
+            let result = self.reserved(&[target], |attempt| shmoo::run(attempt, target, step));
+            self.report([result.unwrap_or_else(|refused| refused.result(target, step.test))]);
+        });
+    }
+
+    fn test_peers(&self, gpus: Vec<&'a Gpu>, step: Step) {
+        let whole = self.without_mig(gpus, step.test);
         if whole.len() < 2 {
             return self.skip(&whole, step.test, "no second GPU is free to copy to");
         }

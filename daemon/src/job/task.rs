@@ -12,12 +12,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpunode_core::burn::{Halt, Measurement, Reading, Step, rate_metric};
+use gpunode_core::burn::{Clocks, Halt, Measurement, Reading, Step, rate_metric};
 use gpunode_kernels::burn::{self, Pulse, device::Device};
 use nvml_wrapper::Nvml;
 use serde::{Deserialize, Serialize};
 
-use super::sensors::Sensors;
+use super::{clocks::Lock, sensors::Sensors};
 use crate::{
     platform::Platform,
     worker::{Link, Task},
@@ -40,6 +40,7 @@ pub(super) struct Burn {
     pub devices: Vec<String>,
     pub steps: Vec<Step>,
     pub seed: u64,
+    pub clocks: Option<Clocks>,
     pub cublas_dir: Option<PathBuf>,
     pub cuda_home: Option<PathBuf>,
 }
@@ -68,12 +69,15 @@ impl Task for Burn {
             .and_then(|nvml| nvml.sys_driver_version().ok());
         versions.extend(driver.map(|version| ("driver".into(), version)));
 
-        let opened = match sensors.processes() {
-            Some(1..) => Err(taken()),
-            _ => platform.open_devices(&self.devices, &self.cublas_dirs(platform)),
+        let open = || {
+            if sensors.processes() > Some(0) {
+                return Err(taken());
+            }
+            let lock = self.clocks.map(|clocks| Lock::new(nvml.as_ref(), &self.gpus[0], clocks));
+            Ok((lock.transpose()?, platform.open_devices(&self.devices, &self.cublas_dirs(platform))?))
         };
-        match opened {
-            Ok(devices) => self.run_watched(&devices, &sensors, &versions, link),
+        match open() {
+            Ok((_lock, devices)) => self.run_watched(&devices, &sensors, &versions, link),
             Err(halt) => link.send(&Update::Measured(Box::new(Measurement {
                 halt: Some(halt),
                 versions,

@@ -4,6 +4,7 @@ mod judge;
 mod measurement;
 mod plan;
 mod settings;
+mod shmoo;
 mod speed;
 mod telemetry;
 
@@ -13,5 +14,6 @@ pub use measurement::{
 };
 pub use plan::{Step, steps, tests_in};
 pub use settings::Settings;
+pub use shmoo::{Clocks, judge_shmoo, shmoo_grid, shmoo_steps};
 pub use speed::{RateMetric, Slowness, rate_metric, slowness};
 pub use telemetry::{Reading, Telemetry};

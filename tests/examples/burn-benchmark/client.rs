@@ -1,0 +1,129 @@
+//! Runs `gpunodectl diag` as a user would, and watches it from outside.
+
+use std::{
+    fs,
+    io::{Read, Seek},
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use gpunode_core::{
+    finding::Outcome,
+    job::{Test, TestResult},
+    report::Report,
+};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::Arguments;
+
+pub(crate) struct Diag {
+    pub report: Report,
+    /// From the start of the process, or from its interruption, to its end.
+    pub seconds: f64,
+    /// The resident MiB of the client and its workers, once a second.
+    pub resident: Vec<u64>,
+}
+
+impl Diag {
+    pub(crate) fn run(
+        arguments: &Arguments,
+        words: &[&str],
+        interrupt_after: Option<Duration>,
+    ) -> Result<Self> {
+        let mut output = tempfile::tempfile()?;
+        let mut command = Command::new(&arguments.gpunodectl);
+        command
+            .args(["diag", "--json", "--gpu", "0"])
+            .args(words)
+            .stdout(output.try_clone()?);
+        let mut start = Instant::now();
+        let mut client = command
+            .spawn()
+            .with_context(|| format!("cannot run {command:?}"))?;
+        if let Some(wait) = interrupt_after {
+            thread::sleep(wait);
+            kill_process(Pid::from_child(&client), Signal::INT)?;
+            start = Instant::now();
+        }
+        let mut resident = Vec::new();
+        while client.try_wait()?.is_none() {
+            if start.elapsed().as_secs() > resident.len() as u64 {
+                resident.push(resident_mib(client.id()));
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        let seconds = start.elapsed().as_secs_f64();
+
+        let mut json = String::new();
+        output.rewind()?;
+        output.read_to_string(&mut json)?;
+        if let Some(folder) = &arguments.reports {
+            fs::write(
+                folder.join(format!("{}.json", words.join("_").replace(' ', ""))),
+                &json,
+            )?;
+        }
+        let report = serde_json::from_str(&json).context("gpunodectl printed no report")?;
+        Ok(Self {
+            report,
+            seconds,
+            resident,
+        })
+    }
+
+    /// A figure counts only if its run raised no alarm and was not cut short.
+    pub(crate) fn passed(self) -> Result<Self> {
+        for result in &self.report.tests {
+            let sound = result.outcome <= Outcome::Pass && !result.interrupted;
+            ensure!(
+                sound,
+                "{} {}: {}",
+                result.name,
+                result.outcome,
+                result.detail
+            );
+        }
+        ensure!(
+            !self.report.tests.is_empty(),
+            "nothing ran: {}",
+            self.report.reason
+        );
+        Ok(self)
+    }
+
+    pub(crate) fn result(&self, test: Test) -> Result<&TestResult> {
+        let result = self.report.tests.iter().find(|result| result.name == test);
+        result.with_context(|| format!("no result for {test}"))
+    }
+
+    pub(crate) fn metric(&self, test: Test, name: &str) -> Result<f64> {
+        let result = self.result(test)?;
+        let metric = result.metrics.get(name).copied();
+        metric.with_context(|| format!("{test} has no {name}: {}", result.detail))
+    }
+}
+
+fn resident_mib(client: u32) -> u64 {
+    let field = |status: &str, name: &str| -> Option<u64> {
+        status
+            .split_once(name)?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let kib: u64 = processes
+        .filter_map(|process| fs::read_to_string(process.path().join("status")).ok())
+        .filter(|status| {
+            ["\nPid:", "\nPPid:"]
+                .iter()
+                .any(|name| field(status, name) == Some(client.into()))
+        })
+        .filter_map(|status| field(&status, "VmRSS:"))
+        .sum();
+    kib >> 10
+}

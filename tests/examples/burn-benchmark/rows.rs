@@ -1,0 +1,297 @@
+//! The figures and their targets.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gpunode_core::{
+    burn::Shape,
+    job::{Test, TestResult},
+};
+use gpunode_kernels::burn::matrix::Precision;
+
+use crate::{
+    Arguments, Row,
+    client::Diag,
+    reference::{self, Reference},
+};
+
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+use Target::{AtLeast, AtMost};
+
+pub(crate) struct Benchmark<'a> {
+    arguments: &'a Arguments,
+    /// Later rows take their figures from it, if it ran.
+    burn_in: Option<Diag>,
+    pub missed: usize,
+}
+
+impl<'a> Benchmark<'a> {
+    pub(crate) fn new(arguments: &'a Arguments) -> Self {
+        println!("{:<40} {:>9} {:>9}         from", "", "figure", "target");
+        Self {
+            arguments,
+            burn_in: None,
+            missed: 0,
+        }
+    }
+
+    pub(crate) fn measure(&mut self, row: Row) {
+        let measured = match row {
+            Row::Quick => self.quick(),
+            Row::Standard => self.standard(),
+            Row::Stop => self.stop(),
+            Row::Memory => self.memory(),
+            Row::Gemm => {
+                for &test in Test::ALL
+                    .iter()
+                    .filter(|&&test| Precision::of(test).is_some())
+                {
+                    let measured = self.gemm(test);
+                    self.note_failure(test.word(), measured);
+                }
+                Ok(())
+            }
+            Row::BurnIn => self.burn_in(),
+            Row::Power => self.power(),
+            Row::GpuBurn => self.gpu_burn(),
+        };
+        self.note_failure(&format!("{row:?}"), measured);
+    }
+
+    fn note_failure(&mut self, name: &str, measured: Result<()>) {
+        if let Err(error) = measured {
+            self.missed += 1;
+            println!("{name:<40} NOT MEASURED: {error:#}");
+        }
+    }
+
+    fn print(&mut self, name: &str, figure: f64, target: Target, from: &str) {
+        let (met, target) = match target {
+            AtLeast(least) => (figure >= least, format!(">= {least}")),
+            AtMost(most) => (figure <= most, format!("<= {most}")),
+        };
+        self.missed += usize::from(!met);
+        let verdict = if met { "met" } else { "MISSED" };
+        println!("{name:<40} {figure:>9.3} {target:>9} {verdict:<7} {from}");
+    }
+
+    fn diag(&self, words: &[&str]) -> Result<Diag> {
+        Diag::run(self.arguments, words, None)?.passed()
+    }
+
+    fn quick(&mut self) -> Result<()> {
+        let mut runs = [
+            self.diag(&["quick"])?,
+            self.diag(&["quick"])?,
+            self.diag(&["quick"])?,
+        ];
+        let times = Vec::from_iter(runs.iter().map(|run| format!("{:.2}", run.seconds)));
+        runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        let gpu = &runs[0].report.gpus.first().context("no GPU")?.name;
+        let from = format!("median of {} on an {gpu}", times.join(", "));
+        self.print("diag quick, seconds", runs[1].seconds, AtMost(2.0), &from);
+        Ok(())
+    }
+
+    fn standard(&mut self) -> Result<()> {
+        let diag = self.diag(&["standard"])?;
+        let from = format!("{} results", diag.report.tests.len());
+        self.print("diag standard, seconds", diag.seconds, AtMost(60.0), &from);
+        let caught = diag.metric(Test::Selftest, "caught")?;
+        let injected = diag.metric(Test::Selftest, "injected")?;
+        self.print(
+            "selftest, share caught",
+            caught / injected,
+            AtLeast(1.0),
+            &format!("{caught} of {injected}"),
+        );
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        for test in [Test::Memory, Test::GemmFp64] {
+            let words = [test.word(), "--duration", "1m"];
+            let diag = Diag::run(self.arguments, &words, Some(Duration::from_secs(3)))?;
+            ensure!(diag.result(test)?.interrupted, "{test} was not interrupted");
+            self.print(
+                &format!("Ctrl-C in {test}, seconds"),
+                diag.seconds,
+                AtMost(0.5),
+                "until every process has gone",
+            );
+        }
+        Ok(())
+    }
+
+    fn memory(&mut self) -> Result<()> {
+        let diag = self.diag(&["memory", "--duration", "2s"])?;
+        let metric = |name| diag.metric(Test::Memory, name);
+        let (rate, copy) = (metric("gb_per_s")?, Reference::Copy.measure()?[0]);
+        self.print(
+            "memory / device copy",
+            rate / copy,
+            AtLeast(0.95),
+            &format!("{rate:.0} / {copy:.0} GB/s"),
+        );
+        let from = format!("{:.0} bytes", metric("bytes_tested")?);
+        self.print(
+            "memory, share of free",
+            metric("share_of_free_memory")?,
+            AtLeast(0.99),
+            &from,
+        );
+
+        let ours = metric("moving_inversions_seconds")?;
+        let program = self.arguments.cuda_memtest.as_deref();
+        let theirs = reference::cuda_memtest(
+            program.with_context(|| format!("no --cuda-memtest; ours take {ours:.3} s"))?,
+        )?;
+        self.print(
+            "moving inversions, times faster",
+            theirs / ours,
+            AtLeast(150.0),
+            &format!("cuda_memtest {theirs:.1} s / {ours:.3} s"),
+        );
+        Ok(())
+    }
+
+    fn gemm(&mut self, test: Test) -> Result<()> {
+        let diag = self.diag(&[test.word(), "--duration", &self.arguments.gemm.to_string()])?;
+        let side = |name| diag.metric(test, name).map(|length| length as u64);
+        let own = Shape {
+            m: side("m")?,
+            n: side("n")?,
+            k: side("k")?,
+        };
+        let rate = diag.metric(test, "tflops")?;
+        let bare = Reference::Products {
+            test,
+            shapes: vec![
+                own,
+                Shape {
+                    m: 8192,
+                    n: 8192,
+                    k: 8192,
+                },
+            ],
+            // As long as the test worked, since a GPU slows as it warms.
+            seconds: diag.metric(test, "operations_verified")? / rate / 1e12,
+        }
+        .measure()?;
+        let from = format!(
+            "{rate:.1} / {:.1} at {own} or {:.1} at 8192 cubed",
+            bare[0], bare[1]
+        );
+        let target = AtLeast(if test == Test::GemmFp64 { 0.98 } else { 0.95 });
+        self.print(
+            &format!("{test} / bare cuBLAS"),
+            rate / bare[0].max(bare[1]),
+            target,
+            &from,
+        );
+        Ok(())
+    }
+
+    fn burn_in(&mut self) -> Result<()> {
+        let length = self.arguments.burn_in.to_string();
+        let diag = self.diag(&["burn-in", "--duration", &length])?;
+        let from = format!(
+            "{} results in {:.0} s",
+            diag.report.tests.len(),
+            diag.seconds
+        );
+        println!(
+            "{:<40} {:>9} {:>9} {:<7} {from}",
+            "burn-in, alarms", 0, "<= 0", "met"
+        );
+        let results = Vec::from_iter(&diag.report.tests);
+        self.print_power(
+            "burn-in",
+            &results,
+            diag.metric(Test::Power, "power_limit_w")?,
+        )?;
+
+        let peaks = diag
+            .resident
+            .chunks(diag.resident.len().div_ceil(8).max(1))
+            .filter_map(|part| part.iter().max());
+        let peaks = Vec::from_iter(peaks.copied());
+        let most = peaks.iter().max().copied().unwrap_or(0);
+        self.print(
+            "burn-in, host MiB",
+            most as f64,
+            AtMost(2048.0),
+            &format!("by eighths {peaks:?}"),
+        );
+        self.burn_in = Some(diag);
+        Ok(())
+    }
+
+    /// The median over time, since each test's samples have their own spacing.
+    fn print_power(&mut self, name: &str, results: &[&TestResult], limit: f64) -> Result<()> {
+        let intervals = results.iter().flat_map(|result| result.series.windows(2));
+        let mut powers = Vec::from_iter(
+            intervals
+                .filter_map(|pair| Some((pair[1].power_w?, pair[1].seconds - pair[0].seconds))),
+        );
+        powers.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let mut left = powers.iter().map(|(_, seconds)| seconds).sum::<f64>() / 2.0;
+        let middle = powers.iter().find(|(_, seconds)| {
+            left -= seconds;
+            left <= 0.0
+        });
+        let median = middle.context("no power readings")?.0;
+        self.print(
+            &format!("{name}, median power / limit"),
+            median / limit,
+            AtLeast(0.97),
+            &format!("{median:.0} / {limit:.0} W"),
+        );
+        Ok(())
+    }
+
+    /// From the burn-in, or else from a run of its own.
+    fn long_result(&self, test: Test) -> Result<TestResult> {
+        match &self.burn_in {
+            Some(diag) => diag.result(test).cloned(),
+            None => self
+                .diag(&[test.word(), "--duration", "10s"])?
+                .result(test)
+                .cloned(),
+        }
+    }
+
+    fn power(&mut self) -> Result<()> {
+        let result = self.long_result(Test::Power)?;
+        let limit = result
+            .metrics
+            .get("power_limit_w")
+            .context("no power limit")?;
+        self.print_power("power", &[&result], *limit)
+    }
+
+    fn gpu_burn(&mut self) -> Result<()> {
+        let theirs = reference::gpu_burn(
+            self.arguments
+                .gpu_burn
+                .as_deref()
+                .context("no --gpu-burn")?,
+        )?;
+        let ours = *self
+            .long_result(Test::GemmFp64)?
+            .metrics
+            .get("tflops")
+            .context("no rate")?;
+        self.print(
+            "gemm-fp64 / gpu_burn -d",
+            ours / theirs,
+            AtLeast(1.0),
+            &format!("{ours:.1} / {theirs:.1} TFLOP/s"),
+        );
+        Ok(())
+    }
+}
