@@ -1,10 +1,26 @@
 //! The batch scheduler, as gpunode sees it.
 
+mod allocation;
+mod answer;
+mod decision;
+pub mod output;
+mod settings;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use allocation::{Allocation, job_id};
+pub use answer::{Answer, Hook, Standing};
+pub use decision::{Action, Hold, NodeState, Refusal, decide};
+pub use settings::{GpuOrder, OnUnknown, Settings, is_node_name};
+
 use crate::pci::PciAddress;
+
+/// Starts every reason that gpunode gives a scheduler, and so marks a drain as its own.
+const PREFIX: &str = "gpunode: ";
 
 words! {
     #[derive(Default)]
@@ -15,19 +31,6 @@ words! {
         Pbs = "pbs",
         Lsf = "lsf",
         GridEngine = "grid-engine",
-    }
-}
-
-/// The `[scheduler]` table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {
-    pub kind: Kind,
-}
-
-impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        Ok(())
     }
 }
 
