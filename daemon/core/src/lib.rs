@@ -11,6 +11,7 @@ pub mod burn;
 pub mod checks;
 pub mod config;
 pub mod finding;
+pub mod fleet;
 pub mod gpu;
 pub mod history;
 pub mod job;

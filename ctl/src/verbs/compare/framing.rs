@@ -1,0 +1,230 @@
+//! Cuts a stream into the texts of its reports.
+//!
+//! `srun --label`, clush and pdsh put a label before each line and interleave the nodes; srun also
+//! cuts long lines into pieces. Remarks from standard error can stand anywhere.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Read},
+};
+
+use gpunode_core::text::{one_line, shorten};
+
+/// Twenty times the report of a burn-in on 8 GPUs.
+const REPORT_LIMIT: usize = 64 << 20;
+const CHUNK: usize = 64 << 10;
+
+/// Text that should hold a report, or several.
+pub(super) struct Piece {
+    pub label: String,
+    pub line: u64,
+    pub text: String,
+}
+
+/// A report whose end has not come yet.
+struct Open {
+    line: u64,
+    text: String,
+    first_length: usize,
+    indented: bool,
+    depth: i64,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Open {
+    fn new(line: u64, first: &str) -> Self {
+        Self {
+            line,
+            text: String::new(),
+            first_length: first.len(),
+            indented: first.trim() == "{",
+            depth: 0,
+            in_string: false,
+            escaped: false,
+        }
+    }
+
+    fn push(&mut self, text: &str) {
+        self.text.push_str(text);
+        let (mut depth, mut in_string, mut escaped) = (self.depth, self.in_string, self.escaped);
+        // Free of branches, since every byte of a labelled stream comes through here.
+        for byte in text.bytes() {
+            in_string ^= (byte == b'"') & !escaped;
+            escaped = (byte == b'\\') & !escaped;
+            depth +=
+                i64::from((byte == b'{') & !in_string) - i64::from((byte == b'}') & !in_string);
+        }
+        (self.depth, self.in_string, self.escaped) = (depth, in_string, escaped);
+    }
+
+    /// The pieces of a cut line are of one length, but for the last, which has the closing brace.
+    fn goes_on_with(&self, text: &str) -> bool {
+        match self.indented {
+            true => !text.starts_with(char::is_alphabetic),
+            false => text.len() == self.first_length || text.contains(['"', '}']),
+        }
+    }
+}
+
+pub(super) struct Framer<'a> {
+    deliver: &'a mut dyn FnMut(Piece),
+    line: u64,
+    open: BTreeMap<String, Open>,
+    reported: BTreeSet<String>,
+    /// The last remark under each label.
+    remarks: BTreeMap<String, String>,
+    /// Labels under which the rest of a report without a start is passing.
+    headless: BTreeSet<String>,
+}
+
+/// What a stream held besides reports.
+pub(super) struct Rest {
+    pub had_reports: bool,
+    /// Labels that look like those of nodes but gave no report, each with its last remark.
+    pub silent: Vec<(String, String)>,
+    pub a_remark: Option<String>,
+}
+
+impl<'a> Framer<'a> {
+    pub(super) fn read(
+        mut source: impl Read,
+        deliver: &'a mut dyn FnMut(Piece),
+    ) -> io::Result<Rest> {
+        let mut framer = Self {
+            deliver,
+            line: 0,
+            open: BTreeMap::new(),
+            reported: BTreeSet::new(),
+            remarks: BTreeMap::new(),
+            headless: BTreeSet::new(),
+        };
+        let mut decoder = encoding_rs::UTF_8.new_decoder();
+        let mut bytes = vec![0; CHUNK];
+        // A stray byte becomes a replacement character of three.
+        let mut decoded = String::with_capacity(3 * CHUNK + 16);
+        let mut partial = String::new();
+        loop {
+            let length = source.read(&mut bytes)?;
+            decoded.clear();
+            let _ = decoder.decode_to_string(&bytes[..length], &mut decoded, length == 0);
+            for part in decoded.split_inclusive('\n') {
+                partial.push_str(part);
+                if partial.ends_with('\n') {
+                    framer.take_line(&partial)?;
+                    partial.clear();
+                }
+            }
+            within_limit(&partial)?;
+            if length == 0 {
+                framer.take_line(&partial)?;
+                return Ok(framer.finish());
+            }
+        }
+    }
+
+    fn take_line(&mut self, line: &str) -> io::Result<()> {
+        self.line += 1;
+        // Joined files keep their byte order marks.
+        let line = (line.trim_start_matches('\u{feff}')).trim_end_matches(['\n', '\r']);
+        let (label, text) = split_label(line);
+        if text == "{" || text.starts_with(r#"{"schema":"#) {
+            self.close(label);
+        }
+        if !self.open.contains_key(label) && !self.begin(label, text) {
+            return Ok(());
+        }
+        match self.open.get_mut(label) {
+            Some(open) if open.goes_on_with(text) => {
+                open.push(text);
+                within_limit(&open.text)?;
+                if open.depth <= 0 {
+                    self.close(label);
+                }
+            }
+            _ => self.remark(label, text),
+        }
+        Ok(())
+    }
+
+    /// Deals with a line outside any report; true if it opens one.
+    fn begin(&mut self, label: &str, text: &str) -> bool {
+        let start = text.trim_start_matches([' ', '\t', '[']);
+        if self.headless.contains(label) && !text.starts_with('{') {
+            return false;
+        }
+        self.headless.remove(label);
+        if !start.starts_with('{') {
+            if text.contains("\":") {
+                self.headless.insert(label.to_owned());
+                self.send(label, self.line, text.to_owned());
+            } else {
+                self.remark(label, text);
+            }
+            return false;
+        }
+        // Only a launcher cuts lines, so the usual file needs no counting of braces.
+        if label.is_empty() && text.ends_with('}') {
+            self.send(label, self.line, text.to_owned());
+            return false;
+        }
+        (self.open).insert(label.to_owned(), Open::new(self.line, text));
+        true
+    }
+
+    fn remark(&mut self, label: &str, text: &str) {
+        if !text.trim().is_empty() {
+            (self.remarks).insert(label.to_owned(), one_line(&shorten(text, 200)));
+        }
+    }
+
+    fn close(&mut self, label: &str) {
+        if let Some(open) = self.open.remove(label) {
+            self.send(label, open.line, open.text);
+        }
+    }
+
+    fn send(&mut self, label: &str, line: u64, text: String) {
+        let label = label.to_owned();
+        self.reported.insert(label.clone());
+        (self.deliver)(Piece { label, line, text });
+    }
+
+    fn finish(mut self) -> Rest {
+        for (label, open) in std::mem::take(&mut self.open) {
+            self.send(&label, open.line, open.text);
+        }
+        // `srun:` and `ssh:` look like labels too, but not like those that gave a report.
+        let shape = |label: &str| label.replace(|c: char| c.is_ascii_digit(), "");
+        let labels = self.reported.iter().filter(|label| !label.is_empty());
+        let shapes: BTreeSet<String> = labels.map(|label| shape(label)).collect();
+        let a_remark = self.remarks.values().next().cloned();
+        let silent = self.remarks.into_iter().filter(|(label, _)| {
+            !label.is_empty() && !self.reported.contains(label) && shapes.contains(&shape(label))
+        });
+        Rest {
+            had_reports: !self.reported.is_empty(),
+            silent: silent.collect(),
+            a_remark,
+        }
+    }
+}
+
+fn within_limit(text: &str) -> io::Result<()> {
+    if text.len() > REPORT_LIMIT {
+        let limit = REPORT_LIMIT >> 20;
+        let message = format!("a line or a report is over the limit of {limit} MiB");
+        return Err(io::Error::other(message));
+    }
+    Ok(())
+}
+
+/// Parts ` 12: text` or `gn001: text`. An unlabelled line has the empty label.
+fn split_label(line: &str) -> (&str, &str) {
+    let start = line.trim_start_matches(' ');
+    let rest = start.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.@/".contains(c));
+    match (&start[..start.len() - rest.len()], rest.strip_prefix(':')) {
+        ("", _) | (_, None) => ("", line),
+        (label, Some(text)) => (label, text.strip_prefix(' ').unwrap_or(text)),
+    }
+}

@@ -1,0 +1,245 @@
+//! Reads the reports of many nodes, on several cores and one report at a time on each.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError, mpsc},
+    thread,
+};
+
+use anyhow::Result;
+use gpunode_core::{
+    fleet::{Comparison, Digest, Unreadable, hostlist},
+    report::SCHEMA,
+    text::{one_line, shorten},
+};
+use serde::Deserialize;
+
+use super::framing::{Framer, Piece};
+use crate::Exit;
+
+/// One reader cannot feed more.
+const MOST_THREADS: usize = 4;
+
+#[derive(clap::Args)]
+pub(crate) struct Input {
+    /// Files or folders with the output of status, check or diag --json. Without any, or for -,
+    /// standard input, which may come from srun --label, clush or pdsh
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The nodes that should have reported, such as 'gn[001-064]'
+    #[arg(long, value_name = "NODES")]
+    expect: Vec<String>,
+}
+
+/// Is shown each readable report, with its JSON.
+type Observer<'a> = &'a (dyn Fn(&Digest, &str) + Sync);
+type Parsed = Result<Digest, Unreadable>;
+
+enum Item {
+    Piece { source: String, piece: Piece },
+    Unreadable(Unreadable),
+}
+
+impl Input {
+    pub(crate) fn compare(&self, observe: Observer<'_>) -> Result<Comparison> {
+        let expected = match self.expect.is_empty() {
+            true => Vec::new(),
+            false => hostlist::expand(&self.expect.join(","))
+                .map_err(|cause| Exit::Usage.because(format!("--expect: {cause}")))?,
+        };
+        if self.files.is_empty() && io::stdin().is_terminal() {
+            let hint = "name files of reports, or pipe them in: clush -a gpunodectl status --json | gpunodectl compare";
+            return Err(Exit::Usage.because(hint));
+        }
+        let (mut digests, mut unreadable) = (Vec::new(), Vec::new());
+        for parsed in self.parse_all(observe) {
+            match parsed {
+                Ok(digest) => digests.push(digest),
+                Err(problem) => unreadable.push(problem),
+            }
+        }
+        Ok(Comparison::of(digests, &expected, unreadable))
+    }
+
+    /// In the order of the input.
+    fn parse_all(&self, observe: Observer<'_>) -> Vec<Parsed> {
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        let (sender, receiver) = mpsc::sync_channel::<(usize, Item)>(16);
+        let (receiver, (results, finished)) = (Mutex::new(receiver), mpsc::channel());
+        let next = || (receiver.lock().unwrap_or_else(PoisonError::into_inner)).recv();
+        thread::scope(|scope| {
+            for _ in 0..threads.min(MOST_THREADS) {
+                scope.spawn(|| {
+                    while let Ok((place, item)) = next() {
+                        let _ = results.send((place, item.parse(observe)));
+                    }
+                });
+            }
+            let mut place = 0;
+            self.read(&mut move |item| {
+                place += 1;
+                let _ = sender.send((place, item));
+            });
+        });
+        let mut parsed: Vec<_> = finished.try_iter().collect();
+        parsed.sort_by_key(|(place, _)| *place);
+        parsed.into_iter().flat_map(|(_, parsed)| parsed).collect()
+    }
+
+    fn read(&self, send: &mut dyn FnMut(Item)) {
+        if self.files.is_empty() {
+            read_path(Path::new("-"), send);
+        }
+        for path in &self.files {
+            read_path(path, send);
+        }
+    }
+}
+
+fn read_path(path: &Path, send: &mut dyn FnMut(Item)) {
+    let is_standard_input = path == Path::new("-");
+    let source = match is_standard_input {
+        true => "standard input".to_owned(),
+        false => path.display().to_string(),
+    };
+    let read = if is_standard_input {
+        read_stream(io::stdin().lock(), &source, send)
+    } else if path.is_dir() {
+        reports_in(path).map(|files| files.iter().for_each(|file| read_path(file, send)))
+    } else {
+        File::open(path).and_then(|file| read_stream(file, &source, send))
+    };
+    if let Err(error) = read {
+        send(Item::Unreadable(unreadable(&source, &error.to_string())));
+    }
+}
+
+/// A folder's `.json` and `.jsonl` files; where it has none, as after `clush --outdir`, all its files.
+fn reports_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_file() {
+            files.push(entry.path());
+        }
+    }
+    let is_json = |file: &PathBuf| {
+        let ending = file.extension().unwrap_or_default();
+        ending.eq_ignore_ascii_case("json") || ending.eq_ignore_ascii_case("jsonl")
+    };
+    if files.iter().any(is_json) {
+        files.retain(is_json);
+    }
+    if files.is_empty() {
+        return Err(io::Error::other("the folder holds no file"));
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn read_stream(stream: impl io::Read, source: &str, send: &mut dyn FnMut(Item)) -> io::Result<()> {
+    let rest = Framer::read(stream, &mut |piece| {
+        let source = source.to_owned();
+        send(Item::Piece { source, piece });
+    })?;
+    for (label, remark) in rest.silent {
+        let problem = format!("no report, only: {remark}");
+        let source = format!("{source}, label {label}");
+        send(Item::Unreadable(unreadable(&source, &problem)));
+    }
+    match (rest.had_reports, rest.a_remark) {
+        (true, _) => Ok(()),
+        (false, None) => Err(io::Error::other("it is empty")),
+        (false, Some(remark)) => Err(io::Error::other(format!(
+            "no JSON report (was --json given?), only text like: {remark}"
+        ))),
+    }
+}
+
+fn unreadable(source: &str, problem: &str) -> Unreadable {
+    Unreadable {
+        source: one_line(source),
+        problem: shorten(&one_line(problem), 300),
+    }
+}
+
+impl Item {
+    fn parse(self, observe: Observer<'_>) -> Vec<Parsed> {
+        let (source, Piece { label, line, text }) = match self {
+            Self::Piece { source, piece } => (source, piece),
+            Self::Unreadable(problem) => return vec![Err(problem)],
+        };
+        let source = match label.is_empty() {
+            true => format!("{source}, line {line}"),
+            false => format!("{source}, line {line}, label {label}"),
+        };
+        let mut parsed = Vec::new();
+        let mut rest = text.as_str();
+        loop {
+            // Reports may be the elements of an array.
+            rest =
+                rest.trim_start_matches(|c: char| c.is_whitespace() || "[,]\u{feff}".contains(c));
+            if rest.is_empty() {
+                return parsed;
+            }
+            let (digest, length) = first_report(rest);
+            if let Ok(digest) = &digest {
+                observe(digest, &rest[..length]);
+            }
+            parsed.push(digest.map_err(|problem| unreadable(&source, &problem)));
+            rest = &rest[length..];
+        }
+    }
+}
+
+/// The report that `text` starts with, and the distance to the next.
+fn first_report(text: &str) -> (Result<Digest, String>, usize) {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Digest>();
+    let error = match stream.next() {
+        Some(Ok(digest)) if digest.schema <= SCHEMA => return (Ok(digest), stream.byte_offset()),
+        Some(Err(error)) => Some(error),
+        _ => None,
+    };
+    // A report that was cut short has no line end, so the next can follow at once.
+    let mut starts = text.match_indices("\"schema\"").filter_map(|(at, _)| {
+        let before = text[..at].trim_end().strip_suffix('{')?;
+        Some(before.len()).filter(|&start| start > 0)
+    });
+    let length = starts.next().unwrap_or(text.len());
+    (Err(explain(&text[..length], error)), length)
+}
+
+fn explain(text: &str, error: Option<serde_json::Error>) -> String {
+    #[derive(Deserialize)]
+    struct Version {
+        schema: u64,
+    }
+
+    let version = Version::deserialize(&mut serde_json::Deserializer::from_str(text));
+    let problem = match (version, error) {
+        _ if !text.starts_with('{') => "the report has lost its start".to_owned(),
+        (Ok(Version { schema }), _) if schema > SCHEMA.into() => format!(
+            "the report has schema {schema}, and this gpunodectl reads schema {SCHEMA}; use a newer one"
+        ),
+        (Err(cause), _) if cause.is_eof() => "the report is cut short".to_owned(),
+        (_, Some(error)) => format!("not a valid report: {error}"),
+        (_, None) => "not a valid report".to_owned(),
+    };
+    match named_node(text) {
+        Some(node) => format!("{node}: {problem}"),
+        None => problem,
+    }
+}
+
+/// The name comes early in a report, so even a broken one mostly has it.
+fn named_node(text: &str) -> Option<String> {
+    let value = text
+        .split_once("\"node\"")?
+        .1
+        .trim_start()
+        .strip_prefix(':')?;
+    let name = String::deserialize(&mut serde_json::Deserializer::from_str(value)).ok()?;
+    Some(shorten(&name, 64))
+}

@@ -1,0 +1,223 @@
+//! Slow and hot GPUs, by their distance from the median of those measured in the same way.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Finding, Kind, Member, digest::Trial, significant};
+use crate::{
+    burn::rate_metric,
+    job::Test,
+    text::{counted, one_line},
+};
+
+/// Of two values that differ, neither is the odd one.
+const FEWEST: usize = 3;
+/// The usual cut-off for a z-score that is built on the median absolute deviation.
+const DEVIATIONS: f64 = 3.5;
+/// Turns the median absolute deviation of a normal distribution into its standard deviation.
+const MAD_TO_SIGMA: f64 = 1.4826;
+/// However tight a cohort is, these distances from its median are harmless.
+const SLOW_SHARE: f64 = 0.04;
+/// Healthy Gen5 x16 links have given 39 and 50 GB/s.
+const SLOW_SHARE_OF_A_LINK: f64 = 0.30;
+const HOT_UNDER_LOAD_C: f64 = 10.0;
+/// An idle GPU may have ended a job a moment ago.
+const HOT_AT_REST_C: f64 = 20.0;
+/// A card that has run for longer is hot, and under its power cap a little slower.
+const WARM_UP_SECONDS: f64 = 20.0;
+
+/// One measure of the GPUs of one model, under the same conditions.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Cohort {
+    pub model: String,
+    /// `None` for the temperature of idle GPUs.
+    pub test: Option<Test>,
+    pub power_limit_w: Option<u32>,
+    pub library: Option<String>,
+    /// `slow` for a rate, `hot` for a temperature.
+    pub kind: Kind,
+    pub unit: &'static str,
+    pub gpus: usize,
+    pub median: f64,
+    /// Values past this one stand out; `None` where there are too few to tell.
+    pub limit: Option<f64>,
+    /// In rising order.
+    #[serde(skip)]
+    pub values: Vec<f64>,
+}
+
+impl Cohort {
+    pub fn stands_out(&self, value: f64) -> bool {
+        self.limit.is_some_and(|limit| match self.kind {
+            Kind::Slow => value < limit,
+            _ => value > limit,
+        })
+    }
+
+    fn harmless_distance(&self) -> f64 {
+        match (self.kind, self.test) {
+            (Kind::Slow, Some(Test::Pcie)) => SLOW_SHARE_OF_A_LINK * self.median,
+            (Kind::Slow, _) => SLOW_SHARE * self.median,
+            (_, Some(_)) => HOT_UNDER_LOAD_C,
+            (_, None) => HOT_AT_REST_C,
+        }
+    }
+
+    fn set_limit(&mut self) {
+        let distances = self.values.iter().map(|value| (value - self.median).abs());
+        let sigma = MAD_TO_SIGMA * median(&sorted(distances));
+        // A few values can overstate the spread and so hide an outlier; take off two standard
+        // errors of the estimate.
+        let trusted = (1.0 - 2.0 * 1.17 / (self.gpus as f64).sqrt()).max(0.0);
+        let distance = (DEVIATIONS * sigma * trusted).max(self.harmless_distance());
+        self.limit = (self.gpus >= FEWEST).then_some(match self.kind {
+            Kind::Slow => self.median - distance,
+            _ => self.median + distance,
+        });
+    }
+
+    /// How far out `value` is, and that in words.
+    fn describe(&self, value: f64) -> (f64, String) {
+        let test = self.test.map_or("idle", Test::word);
+        let (unit, usual) = (self.unit, self.median);
+        if self.kind == Kind::Slow {
+            let percent = 100.0 * (1.0 - value / usual);
+            let (value, usual) = (significant(value), significant(usual));
+            let text = format!("{test} {value} {unit}, {percent:.1}% below the median of {usual}");
+            return (percent, text);
+        }
+        let excess = value - usual;
+        let text = format!("{test} {value:.0} C, {excess:.0} C above the median of {usual:.0}");
+        (excess, text)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Conditions<'a> {
+    kind: Kind,
+    test: Option<Test>,
+    power_limit_w: Option<u32>,
+    library: Option<&'a str>,
+    /// Tests of like length have the same number.
+    length: i32,
+}
+
+impl<'a> Conditions<'a> {
+    const IDLE: Self = Self {
+        kind: Kind::Hot,
+        test: None,
+        power_limit_w: None,
+        library: None,
+        length: 0,
+    };
+
+    fn of(kind: Kind, trial: &'a Trial) -> Self {
+        Self {
+            kind,
+            test: Some(trial.test),
+            power_limit_w: trial.power_limit_w,
+            library: trial.library.as_deref(),
+            length: match kind {
+                Kind::Slow => (trial.seconds > WARM_UP_SECONDS).into(),
+                // The temperature climbs for about a minute.
+                _ => trial.seconds.clamp(1.0, 81.0).log(3.0).round() as i32,
+            },
+        }
+    }
+
+    fn cohort(self, model: &str, values: Vec<f64>) -> Cohort {
+        let rate = (self.test.and_then(rate_metric)).filter(|_| self.kind == Kind::Slow);
+        let mut cohort = Cohort {
+            model: one_line(model),
+            test: self.test,
+            power_limit_w: self.power_limit_w,
+            library: self.library.map(one_line),
+            kind: self.kind,
+            unit: rate.map_or("C", |metric| metric.unit),
+            gpus: values.len(),
+            median: median(&values),
+            limit: None,
+            values,
+        };
+        cohort.set_limit();
+        cohort
+    }
+}
+
+/// Each value with its card's place in `members`.
+fn measurements<'a>(members: &[Member<'a>]) -> BTreeMap<Conditions<'a>, Vec<(usize, f64)>> {
+    let mut measured: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (place, &(_, card)) in members.iter().enumerate() {
+        let mut add = |conditions, value: Option<f64>| {
+            if let Some(value) = value {
+                measured.entry(conditions).or_default().push((place, value));
+            }
+        };
+        for trial in &card.trials {
+            add(Conditions::of(Kind::Slow, trial), trial.rate);
+            add(Conditions::of(Kind::Hot, trial), trial.temperature_c);
+        }
+        let at_rest = card.readings.temperature_c.filter(|_| !card.busy);
+        add(Conditions::IDLE, at_rest.map(f64::from));
+    }
+    measured
+}
+
+/// Adds at most one slow and one hot finding for each card, which names its worst test.
+pub(super) fn compare(
+    model: &str,
+    members: &[Member<'_>],
+    findings: &mut Vec<Finding>,
+) -> Vec<Cohort> {
+    let mut outliers: BTreeMap<(usize, Kind), Vec<(f64, String)>> = BTreeMap::new();
+    let mut cohorts = Vec::new();
+    for (conditions, values) in measurements(members) {
+        let cohort = conditions.cohort(model, sorted(values.iter().map(|&(_, value)| value)));
+        for &(place, value) in values.iter().filter(|(_, value)| cohort.stands_out(*value)) {
+            let own = outliers.entry((place, cohort.kind)).or_default();
+            own.push(cohort.describe(value));
+        }
+        cohorts.push(cohort);
+    }
+    for ((place, kind), mut own) in outliers {
+        own.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let detail = match own.len() - 1 {
+            0 => own[0].1.clone(),
+            others => format!("{}; also in {}", own[0].1, counted(others, "other test")),
+        };
+        findings.push(Finding::of_card(kind, members[place], &detail));
+    }
+    cohorts
+}
+
+/// A busy GPU is skipped and its node stays healthy, which must not pass for acceptance.
+pub(super) fn untested(members: &[Member<'_>]) -> Vec<Finding> {
+    let whole = || (members.iter()).filter(|(_, card)| card.mig_instances.is_none());
+    let usual: Vec<Test> = (Test::ALL.iter().copied())
+        .filter(|&test| rate_metric(test).is_some())
+        .filter(|&test| {
+            2 * whole().filter(|(_, card)| card.has_run(test)).count() > whole().count()
+        })
+        .collect();
+    let finding = |&member: &Member<'_>| {
+        let lacking = usual.iter().filter(|&&test| !member.1.has_run(test));
+        let names: Vec<&str> = lacking.map(|test| test.word()).collect();
+        (!names.is_empty()).then(|| {
+            let detail = format!("no result of {}, which most have", names.join(", "));
+            Finding::of_card(Kind::Untested, member, &detail)
+        })
+    };
+    whole().filter_map(finding).collect()
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+/// Of a sorted list that is not empty.
+fn median(values: &[f64]) -> f64 {
+    values[values.len() / 2].midpoint(values[(values.len() - 1) / 2])
+}

@@ -1,0 +1,52 @@
+//! Prints the reports of a simulated fleet, for `tests/bench/compare`.
+//!
+//! `fleet-bench NODES [SPREAD-PERCENT [TEMPLATE]]`. In every tenth node GPU 3 computes 8% slower.
+//! TEMPLATE is a report of 8 GPUs, whose checks and further metrics give each its real size.
+
+#[path = "../tests/fleet/mod.rs"]
+mod fleet;
+
+use std::io::{BufWriter, Write, stdout};
+
+use anyhow::{Context, Result};
+use gpunode_core::report::Report;
+
+fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let nodes: usize = arguments.next().context("how many nodes?")?.parse()?;
+    let mut fleet = fleet::Fleet::new(1);
+    if let Some(percent) = arguments.next() {
+        fleet.spread = percent.parse::<f64>()? / 100.0;
+    }
+    let template: Report = match arguments.next() {
+        Some(file) => serde_json::from_slice(&std::fs::read(file)?)?,
+        None => Report::default(),
+    };
+    let mut output = BufWriter::new(stdout().lock());
+    for number in 1..=nodes {
+        let mut report = fleet.node(number);
+        if number % 10 == 0 {
+            fleet::alter(&mut report, 3, "tflops", |rate| rate * 0.92);
+        }
+        fill_in(&mut report, &template);
+        serde_json::to_writer(&mut output, &report)?;
+        writeln!(output)?;
+    }
+    Ok(output.flush()?)
+}
+
+fn fill_in(report: &mut Report, template: &Report) {
+    report.checks.clone_from(&template.checks);
+    for mut full in template.tests.iter().cloned() {
+        let gpu = (report.gpus.iter()).find(|gpu| Some(gpu.pci) == full.subject.pci);
+        full.subject = gpu.map(|gpu| gpu.subject()).unwrap_or_default();
+        let mut own = report.tests.iter_mut();
+        if let Some(own) = own.find(|own| own.name == full.name && own.subject == full.subject) {
+            full.metrics.append(&mut own.metrics);
+            (full.seconds, full.outcome) = (own.seconds, own.outcome);
+            *own = full;
+        } else if gpunode_core::burn::rate_metric(full.name).is_none() {
+            report.tests.push(full);
+        }
+    }
+}
