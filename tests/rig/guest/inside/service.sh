@@ -1,0 +1,110 @@
+# shellcheck shell=bash
+# The running daemon under systemd.
+
+NODE=(org.gpunode.Node1 /org/gpunode/Node1 org.gpunode.Node1)
+
+as_nobody() {
+    setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
+}
+
+a_reload_applies_the_config_and_systemctl_shows_the_verdict() {
+    says 'Status: "drained: ' systemctl status gpunoded
+    configure cpu-node '[node]' 'expected-gpus = 0'
+    systemctl reload gpunoded
+    eventually says 'Status: "healthy: ' systemctl status gpunoded
+    gpunodectl status
+}
+
+a_reload_of_a_bad_config_fails_and_the_daemon_goes_on() {
+    local pid
+    pid=$(property gpunoded MainPID)
+    configure typo '[node]' 'expected-gpu = 0'
+    fails systemctl reload gpunoded
+    eventually says typo.toml journalctl --unit=gpunoded
+    eventually says 'the old config stays' property gpunoded StatusText
+    unit_has gpunoded MainPID "$pid"
+}
+
+a_bad_config_stops_the_start_without_a_restart_loop() {
+    fails systemctl restart gpunoded
+    unit_has gpunoded ExecMainStatus 2
+    unit_has gpunoded SubState failed
+    rm /etc/gpunode/conf.d/typo.toml
+    systemctl start gpunoded
+}
+
+an_ordinary_user_can_read_but_not_drain() {
+    eventually says '"healthy"' as_nobody busctl get-property "${NODE[@]}" Verdict
+    as_nobody gpunodectl status
+    as_nobody /usr/lib/gpunode/gpunode-hook-nagios
+    fails as_nobody gpunodectl drain --reason mine
+    says 'Access denied' as_nobody busctl call "${NODE[@]}" Drain s mine
+    report_has '.verdict == "healthy"'
+    busctl call "${NODE[@]}" Drain s 'by root'
+    as_nobody grep 'by root' /var/lib/gpunode/drained
+    gpunodectl resume
+}
+
+the_journal_explains_fault_drain_and_resume() {
+    local subject
+    gpunodectl drill 79
+    gpunodectl drill --clear
+    for subject in 'gpunode found a fault' 'The GPU node is drained' 'The GPU node is no longer drained'; do
+        eventually says "Subject: $subject" journalctl --catalog --unit=gpunoded
+    done
+    says 'stuck in the kernel' journalctl --dump-catalog e1705bc3a9f64d28874b2c6e0d5a3f17
+}
+
+the_sandbox_lets_site_commands_and_the_textfile_work() {
+    mkdir -p /home/apps /var/lib/node_exporter
+    # As a toolkit probe does: build in a scratch folder, and run the result as nobody.
+    cat >/home/apps/probe <<'END'
+#!/bin/sh -e
+cp /bin/true /tmp/built
+chown 65534 /tmp/built
+setpriv --reuid=65534 --regid=65534 --clear-groups /tmp/built
+modinfo nvidia >/dev/null
+if touch /etc/written 2>/dev/null; then exit 2; fi
+END
+    chmod +x /home/apps/probe
+    configure site '[metrics]' 'textfile = "/var/lib/node_exporter/gpunode.prom"' \
+        '[monitor.site-checks.probe]' 'command = "/home/apps/probe"' 'timeout = "1m"'
+    systemctl reload gpunoded
+    eventually report_has 'any(.checks[]; (.name | endswith("probe")) and .outcome == "pass")'
+    report_has 'any(.checks[]; .name == "kernel-log" and .outcome == "pass")'
+    eventually grep -q ^gpunode_ /var/lib/node_exporter/gpunode.prom
+    rm /etc/gpunode/conf.d/site.toml
+    systemctl reload gpunoded
+}
+
+the_daemon_opens_no_network_port() {
+    says gpunoded ss --listening --unix --processes
+    fails says gpunoded ss --all --tcp --udp --processes
+}
+
+the_watchdog_restarts_a_stopped_daemon() {
+    local override=/run/systemd/system/gpunoded.service.d
+    unit_has gpunoded WatchdogUSec 1min
+    mkdir -p $override
+    printf '[Service]\nWatchdogSec=10\n' >$override/impatient.conf
+    systemctl daemon-reload
+    systemctl restart gpunoded
+    touch /run/gpunode/kept
+    kill -STOP "$(property gpunoded MainPID)"
+    rm -r $override
+    eventually says 'Watchdog timeout' journalctl --unit=gpunoded
+    systemctl daemon-reload
+    eventually unit_has gpunoded NRestarts 1
+    eventually gpunodectl status
+    rm /run/gpunode/kept
+}
+
+the_daemon_returns_to_a_restarted_bus() {
+    local pid
+    pid=$(property gpunoded MainPID)
+    systemctl stop dbus.socket dbus.service
+    gpunodectl status
+    systemctl start dbus.socket dbus.service
+    eventually says '"healthy"' busctl get-property "${NODE[@]}" Verdict
+    unit_has gpunoded MainPID "$pid"
+}
