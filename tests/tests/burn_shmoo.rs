@@ -18,7 +18,9 @@ const SHMOO: [&str; 4] = ["diag", "--json", "shmoo", "--allow-clock-changes"];
 
 fn drained_node() -> (Rig, Daemon) {
     let rig = Rig::new(1);
-    rig.node.set_reading(0, "sm-clocks", "1980 1305 345").unwrap();
+    rig.node
+        .set_reading(0, "sm-clocks", "1980 1305 345")
+        .unwrap();
     let daemon = rig.start();
     rig.ctl(&["drain", "--reason", "shmoo"]).exits(0);
     (rig, daemon)
@@ -31,7 +33,11 @@ fn locked(rig: &Rig) -> bool {
 /// Gives the client, and the worker that holds the lock.
 fn start_long_shmoo(rig: &Rig) -> (Child, Pid) {
     let mut command = rig.command("ctl");
-    command.args(SHMOO).args(["--duration", "1h"]).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args(SHMOO)
+        .args(["--duration", "1h"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     let client = command.spawn().unwrap();
     let worker = eventually(|| rig.node.device_user(0)).unwrap();
     assert!(locked(rig));
@@ -41,13 +47,47 @@ fn start_long_shmoo(rig: &Rig) -> (Child, Pid) {
 #[test]
 fn it_maps_where_a_card_is_unstable_and_unlocks_the_clocks() {
     let (rig, _daemon) = drained_node();
-    rig.node.plant(0, DeviceFault::UnstableAbove { sm_mhz: 1500 }).unwrap();
+    rig.node
+        .plant(0, DeviceFault::UnstableAbove { sm_mhz: 1500 })
+        .unwrap();
     let report = rig.ctl(&SHMOO).exits(1).report();
-    let result = report.tests.iter().find(|result| result.name == Test::Shmoo).unwrap();
+    let result = report
+        .tests
+        .iter()
+        .find(|result| result.name == Test::Shmoo)
+        .unwrap();
     assert_eq!(result.outcome, Outcome::Fail);
-    assert!(result.detail.ends_with("memory 2619 MHz, SM 345 pass, 1305 pass, 1980 fail"), "{}", result.detail);
+    assert!(
+        result
+            .detail
+            .starts_with("at SM 1980 MHz and memory 2619 MHz: wrong"),
+        "{}",
+        result.detail
+    );
     assert_eq!(result.evidence["shmoo"][2]["outcome"], "fail");
+    rig.ctl(&["diag", "--attach"])
+        .says("             SM 345  SM 1305  SM 1980\nmemory 2619  pass    pass     FAIL");
     assert!(!locked(&rig));
+}
+
+#[test]
+fn no_clock_changes_without_the_flag_a_drain_and_an_idle_node() {
+    let rig = Rig::new(1);
+    rig.ctl(&SHMOO).exits(1).says("needs the daemon");
+    let _daemon = rig.start();
+    rig.ctl(&SHMOO).exits(1).says("drained");
+    rig.ctl(&["drain", "--reason", "shmoo"]).exits(0);
+    rig.ctl(&["diag", "shmoo"])
+        .exits(2)
+        .says("--allow-clock-changes");
+    rig.node.set_reading(0, "compute-processes", 4242).unwrap();
+    assert_ne!(rig.ctl(&SHMOO).code, 0);
+    assert_eq!(rig.node.reading(0, "locked-clock"), None);
+    let changes = rig.node.reading(0, "clock-changes").unwrap_or_default();
+    assert!(
+        changes.split_whitespace().all(|mhz| mhz == "0"),
+        "{changes}"
+    );
 }
 
 #[test]
@@ -68,7 +108,7 @@ fn the_worker_unlocks_the_clocks_when_the_daemon_is_killed() {
 }
 
 #[test]
-fn the_next_job_unlocks_the_clocks_when_both_are_killed() {
+fn the_next_daemon_unlocks_the_clocks_when_both_are_killed() {
     let (rig, daemon) = drained_node();
     let (mut client, worker) = start_long_shmoo(&rig);
     kill_process(worker, Signal::STOP).unwrap();
@@ -78,6 +118,6 @@ fn the_next_job_unlocks_the_clocks_when_both_are_killed() {
     client.wait().unwrap();
     assert!(locked(&rig));
 
-    rig.ctl(&["diag", "sm"]);
-    assert!(!locked(&rig));
+    let _daemon = rig.start();
+    assert!(eventually(|| (!locked(&rig)).then_some(())).is_some());
 }

@@ -1,6 +1,9 @@
 //! What `check` and `diag` found.
 
+use std::{collections::BTreeSet, iter::once};
+
 use gpunode_core::{
+    burn::ShmooPoint,
     finding::{Check, Outcome, Subject},
     job::TestResult,
     report::Report,
@@ -32,6 +35,11 @@ pub(crate) fn diag(report: &Report) -> String {
         verdict(report),
         tests(report),
         toolchain::text(&report.tests),
+        report
+            .tests
+            .iter()
+            .map(|test| shmoo(report, test))
+            .collect(),
         checks(report, &concerns),
         replays
             .map(|command| format!("replay: {command}\n"))
@@ -74,8 +82,33 @@ fn tests(report: &Report) -> String {
         ]
     };
     table(
-        std::iter::once(heading(&["GPU", "TEST", "RESULT", "TIME", "DETAIL"]))
+        once(heading(&["GPU", "TEST", "RESULT", "TIME", "DETAIL"]))
             .chain(report.tests.iter().map(row)),
+    )
+}
+
+/// The grid of SM clock against memory clock, if `test` has one.
+fn shmoo(report: &Report, test: &TestResult) -> String {
+    let points = ShmooPoint::all_in(test);
+    if points.is_empty() {
+        return String::new();
+    }
+    let sm_clocks = BTreeSet::from_iter(points.iter().map(|point| point.sm_mhz));
+    let titles = sm_clocks.iter().map(|mhz| format!("SM {mhz}"));
+    let row = |row: &[ShmooPoint]| {
+        let cell = |&mhz: &u32| row.iter().find(|point| point.sm_mhz == mhz);
+        let cells = sm_clocks
+            .iter()
+            .map(|mhz| super::reading(cell(mhz).map(|point| shout(point.outcome)), ""));
+        once(format!("memory {}", row[0].memory_mhz))
+            .chain(cells)
+            .collect()
+    };
+    let rows = points.chunk_by(|one, other| one.memory_mhz == other.memory_mhz);
+    format!(
+        "GPU {}, by clocks in MHz:\n{}",
+        place(report, &test.subject),
+        table(once(once(String::new()).chain(titles).collect()).chain(rows.map(row)))
     )
 }
 
@@ -115,10 +148,7 @@ fn checks(report: &Report, checks: &[&Check]) -> String {
             format!("{which}{}", first.detail),
         ]
     };
-    table(
-        std::iter::once(heading(&["CHECK", "GPU", "RESULT", "DETAIL"]))
-            .chain(groups.iter().map(row)),
-    )
+    table(once(heading(&["CHECK", "GPU", "RESULT", "DETAIL"])).chain(groups.iter().map(row)))
 }
 
 fn place(report: &Report, subject: &Subject) -> String {

@@ -28,8 +28,8 @@ use signal_hook::{
 use tracing::{error, info};
 
 use crate::{
-    Context, Stop, bus, config, journal, kernel_log, platform::Platform, reservation, store::Store,
-    worker,
+    Context, Stop, bus, config, job, journal, kernel_log, platform::Platform, reservation,
+    store::Store, survey::processes, worker,
 };
 use event_loop::EventLoop;
 pub(crate) use event_loop::{Message, Query};
@@ -111,6 +111,8 @@ fn run(context: Context, config_file: Option<PathBuf>) -> Result<()> {
     );
     event_loop.begin(reservation::claims(&context));
     bus::serve(&context, &board, &sender)?;
+    let restorer = context.clone();
+    thread::spawn(move || job::restore_left_locked(&restorer));
     thread::spawn(move || {
         reservation::watch(&context, |event| drop(sender.send(Message::Event(event))))
     });
@@ -152,13 +154,7 @@ fn take_folder(folder: &Path) -> Result<File> {
 }
 
 fn is_taking_jobs(platform: &dyn Platform) -> bool {
-    let processes = fs::read_dir(platform.path("/proc"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    processes
-        .filter_map(|process| fs::read_to_string(process.path().join("comm")).ok())
-        .any(|name| EXECUTION_DAEMONS.contains(&name.trim_end()))
+    processes::all(&platform.path("/proc")).any(|(_, name)| EXECUTION_DAEMONS.contains(&&*name))
 }
 
 fn forward_signals(sender: Sender<Message>) -> Result<()> {

@@ -4,7 +4,12 @@
 //! again, in case the worker died. If both die, a note in the runtime folder, which like the lock
 //! lasts until the next boot, leaves it to the next process.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+};
 
 use gpunode_core::burn::{Clocks, Halt};
 use nvml_wrapper::{Device, Nvml, enums::device::GpuLockedClocksSetting, error::NvmlError};
@@ -27,18 +32,24 @@ impl<'a> Lock<'a> {
         let lock = || {
             let mut lock = Self(nvml.device_by_uuid(gpu)?);
             if lock.0.supported_memory_clocks()?.len() > 1 {
-                match lock.0.set_mem_locked_clocks(clocks.memory_mhz, clocks.memory_mhz) {
+                match lock
+                    .0
+                    .set_mem_locked_clocks(clocks.memory_mhz, clocks.memory_mhz)
+                {
                     Err(error) if !absent(&error) => return Err(error),
                     _ => {}
                 }
             }
-            lock.0.set_gpu_locked_clocks(GpuLockedClocksSetting::Numeric {
-                min_clock_mhz: clocks.sm_mhz,
-                max_clock_mhz: clocks.sm_mhz,
-            })?;
+            lock.0
+                .set_gpu_locked_clocks(GpuLockedClocksSetting::Numeric {
+                    min_clock_mhz: clocks.sm_mhz,
+                    max_clock_mhz: clocks.sm_mhz,
+                })?;
             Ok(lock)
         };
-        lock().map_err(|error: NvmlError| Halt::Unsupported(format!("cannot lock the clocks: {error}")))
+        lock().map_err(|error: NvmlError| {
+            Halt::Unsupported(format!("cannot lock the clocks: {error}"))
+        })
     }
 }
 
@@ -51,12 +62,19 @@ impl Drop for Lock<'_> {
 
 /// Whether this control is not to be had here, so that nothing was locked with it.
 fn absent(error: &NvmlError) -> bool {
-    matches!(error, NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_))
+    matches!(
+        error,
+        NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_)
+    )
 }
 
 fn unlock(gpu: &mut Device<'_>) -> Result<(), NvmlError> {
     let resets = [gpu.reset_gpu_locked_clocks(), gpu.reset_mem_locked_clocks()];
-    resets.into_iter().filter_map(Result::err).find(|error| !absent(error)).map_or(Ok(()), Err)
+    resets
+        .into_iter()
+        .filter_map(Result::err)
+        .find(|error| !absent(error))
+        .map_or(Ok(()), Err)
 }
 
 fn supported(gpu: &mut Device<'_>) -> Result<Vec<Clocks>, NvmlError> {
@@ -68,7 +86,11 @@ fn supported(gpu: &mut Device<'_>) -> Result<Vec<Clocks>, NvmlError> {
     let mut pairs = Vec::new();
     for memory_mhz in memory_clocks {
         let sm_clocks = gpu.supported_graphics_clocks(memory_mhz)?;
-        pairs.extend(sm_clocks.into_iter().map(|sm_mhz| Clocks { memory_mhz, sm_mhz }));
+        pairs.extend(
+            sm_clocks
+                .into_iter()
+                .map(|sm_mhz| Clocks { memory_mhz, sm_mhz }),
+        );
     }
     Ok(pairs)
 }
@@ -113,7 +135,9 @@ impl ClockTask {
             account: None,
         };
         let mut answer = None;
-        let ending = worker::supervise(context, self, &launch, &Stop::default(), |update| answer = Some(update));
+        let ending = worker::supervise(context, self, &launch, &Stop::default(), |update| {
+            answer = Some(update)
+        });
         answer.unwrap_or_else(|| Err(ending.to_string()))
     }
 }
@@ -123,12 +147,23 @@ pub(super) fn list(context: &Context, gpu: &str) -> Result<Vec<Clocks>, String> 
 }
 
 fn note(context: &Context, gpu: &str) -> PathBuf {
-    context.config.paths.runtime_dir.join(format!("{NOTE_PREFIX}{gpu}"))
+    context
+        .config
+        .paths
+        .runtime_dir
+        .join(format!("{NOTE_PREFIX}{gpu}"))
 }
 
-/// To be called before the first lock.
-pub(super) fn promise_to_restore(context: &Context, gpu: &str) -> io::Result<()> {
-    fs::write(note(context, gpu), "")
+/// To be called before the first lock. While the file is open, nobody else unlocks the clocks.
+pub(super) fn promise_to_restore(context: &Context, gpu: &str) -> io::Result<File> {
+    let mut options = File::options();
+    let note = options
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(note(context, gpu))?;
+    note.try_lock()?;
+    Ok(note)
 }
 
 pub(super) fn restore(context: &Context, gpu: &str) -> Result<(), String> {
@@ -138,9 +173,15 @@ pub(super) fn restore(context: &Context, gpu: &str) -> Result<(), String> {
 
 /// Unlocks the clocks that a `shmoo` which was killed has left locked.
 pub(crate) fn restore_left_locked(context: &Context) {
-    let entries = fs::read_dir(&context.config.paths.runtime_dir).into_iter().flatten().flatten();
+    let entries = fs::read_dir(&context.config.paths.runtime_dir)
+        .into_iter()
+        .flatten()
+        .flatten();
     for name in entries.filter_map(|entry| entry.file_name().into_string().ok()) {
-        if let Some(Err(error)) = name.strip_prefix(NOTE_PREFIX).map(|gpu| restore(context, gpu)) {
+        if let Some(gpu) = name.strip_prefix(NOTE_PREFIX)
+            && let Ok(_abandoned) = promise_to_restore(context, gpu)
+            && let Err(error) = restore(context, gpu)
+        {
             tracing::warn!("cannot restore the clocks named in {name}: {error}");
         }
     }

@@ -10,6 +10,7 @@ mod task;
 
 use std::path::PathBuf;
 
+pub(crate) use clocks::restore_left_locked;
 use gpunode_core::{
     burn::Halt,
     job::{JobPlan, JobUpdate},
@@ -49,6 +50,6 @@ impl Devices for Machine {
 
 /// Gives one result for each planned test on each GPU, and returns when every worker has gone.
 pub fn run(context: &Context, plan: &JobPlan, stop: &Stop, on_update: &(dyn Fn(JobUpdate) + Sync)) {
-    clocks::restore_left_locked(context);
+    restore_left_locked(context);
     runner::Runner::new(context, plan, stop, on_update).run();
 }

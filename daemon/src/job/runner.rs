@@ -178,7 +178,11 @@ impl<'a> Runner<'a> {
     }
 
     /// Does `work` unless a batch job has claimed one of the GPUs.
-    fn reserved<R>(&self, targets: &[Target<'_>], work: impl FnOnce(&Attempt<'_>) -> R) -> Result<R, Barred> {
+    fn reserved<R>(
+        &self,
+        targets: &[Target<'_>],
+        work: impl FnOnce(&Attempt<'_>) -> R,
+    ) -> Result<R, Barred> {
         let gpus: Vec<&Gpu> = targets.iter().map(|target| target.gpu).collect();
         let run = |stop: &Stop| {
             work(&Attempt {
@@ -293,7 +297,10 @@ impl<'a> Runner<'a> {
             return self.skip(&gpus, step.test, "needs --allow-clock-changes");
         }
         all_at_once(self.without_mig(gpus, step.test), |gpu| {
-            let target = Target { gpu, instance: None };
+            let target = Target {
+                gpu,
+                instance: None,
+            };
             let result = self.reserved(&[target], |attempt| shmoo::run(attempt, target, step));
             self.report([result.unwrap_or_else(|refused| refused.result(target, step.test))]);
         });

@@ -73,8 +73,13 @@ impl Task for Burn {
             if sensors.processes() > Some(0) {
                 return Err(taken());
             }
-            let lock = self.clocks.map(|clocks| Lock::new(nvml.as_ref(), &self.gpus[0], clocks));
-            Ok((lock.transpose()?, platform.open_devices(&self.devices, &self.cublas_dirs(platform))?))
+            let lock = self
+                .clocks
+                .map(|clocks| Lock::new(nvml.as_ref(), &self.gpus[0], clocks));
+            Ok((
+                lock.transpose()?,
+                platform.open_devices(&self.devices, &self.cublas_dirs(platform))?,
+            ))
         };
         match open() {
             Ok((_lock, devices)) => self.run_watched(&devices, &sensors, &versions, link),

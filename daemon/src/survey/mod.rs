@@ -11,7 +11,7 @@ mod holders;
 mod host;
 mod node;
 mod nvml;
-mod processes;
+pub(crate) mod processes;
 mod site;
 mod toolkits;
 

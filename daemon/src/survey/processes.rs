@@ -12,7 +12,7 @@ use gpunode_core::text::one_line;
 use super::files;
 
 /// Every process's pid and name. The kernel cuts names to 15 bytes.
-pub(super) fn all(proc: &Path) -> impl Iterator<Item = (u32, String)> {
+pub(crate) fn all(proc: &Path) -> impl Iterator<Item = (u32, String)> {
     files::names(proc).into_iter().filter_map(move |entry| {
         let pid = entry.parse().ok()?;
         // One read and no stat: every poll does this for every process.

@@ -24,6 +24,10 @@ pub enum DeviceFault {
         sm: u32,
         unit: Unit,
     },
+    /// An FP32 unit is wrong while the SM clock is locked above this.
+    UnstableAbove {
+        sm_mhz: u32,
+    },
     /// The last SM takes no blocks.
     DeadSm,
     /// A bit of the byte at `offset` always reads as one.
@@ -72,9 +76,25 @@ impl SimNode {
 
     pub(super) fn device_faults(&self, gpu: usize) -> Vec<DeviceFault> {
         let planted = std::fs::read(self.path(&self.faults_file(gpu))).ok();
-        planted
+        let planted: Vec<DeviceFault> = planted
             .and_then(|json| serde_json::from_slice(&json).ok())
-            .unwrap_or_default()
+            .unwrap_or_default();
+        let locked_mhz = || {
+            self.reading(gpu, "locked-clock")?
+                .trim()
+                .parse::<u32>()
+                .ok()
+        };
+        let in_effect = |fault| match fault {
+            DeviceFault::UnstableAbove { sm_mhz } if locked_mhz() > Some(sm_mhz) => {
+                DeviceFault::BadSm {
+                    sm: 1,
+                    unit: Unit::Fp32,
+                }
+            }
+            other => other,
+        };
+        planted.into_iter().map(in_effect).collect()
     }
 
     fn faults_file(&self, gpu: usize) -> String {

@@ -9,6 +9,7 @@ use crate::{
     job::{Test, TestResult},
 };
 
+const EVIDENCE: &str = "shmoo";
 const MOST_MEMORY_CLOCKS: usize = 4;
 const MOST_SM_CLOCKS: usize = 8;
 
@@ -18,14 +19,38 @@ pub struct Clocks {
     pub sm_mhz: u32,
 }
 
+/// One cell of the map, as a result's evidence holds it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ShmooPoint {
+    pub memory_mhz: u32,
+    pub sm_mhz: u32,
+    pub outcome: Outcome,
+    pub tflops: Option<f64>,
+}
+
+impl ShmooPoint {
+    /// The map in `result`, slowest clocks first. Any other test has none.
+    pub fn all_in(result: &TestResult) -> Vec<Self> {
+        let points = result.evidence.get(EVIDENCE).map(Vec::deserialize);
+        points.and_then(Result::ok).unwrap_or_default()
+    }
+}
+
 /// Evenly spread among the `supported` pairs, with the extremes, and slowest first.
 pub fn shmoo_grid(supported: &[Clocks]) -> Vec<Clocks> {
     let row = |memory_mhz| {
-        let along = supported.iter().filter(|clocks| clocks.memory_mhz == memory_mhz);
+        let along = supported
+            .iter()
+            .filter(|clocks| clocks.memory_mhz == memory_mhz);
         let sm_clocks = spread(along.map(|clocks| clocks.sm_mhz), MOST_SM_CLOCKS);
-        sm_clocks.into_iter().map(move |sm_mhz| Clocks { memory_mhz, sm_mhz })
+        sm_clocks
+            .into_iter()
+            .map(move |sm_mhz| Clocks { memory_mhz, sm_mhz })
     };
-    let memory_clocks = spread(supported.iter().map(|clocks| clocks.memory_mhz), MOST_MEMORY_CLOCKS);
+    let memory_clocks = spread(
+        supported.iter().map(|clocks| clocks.memory_mhz),
+        MOST_MEMORY_CLOCKS,
+    );
     memory_clocks.into_iter().flat_map(row).collect()
 }
 
@@ -36,25 +61,44 @@ fn spread(values: impl Iterator<Item = u32>, most: usize) -> Vec<u32> {
     if values.len() <= most {
         return values;
     }
-    (0..most).map(|place| values[place * (values.len() - 1) / (most - 1)]).collect()
+    (0..most)
+        .map(|place| values[place * (values.len() - 1) / (most - 1)])
+        .collect()
 }
 
 /// What runs at each of `points` points of the grid: every unit of every SM, then the full load.
 pub fn shmoo_steps(shmoo: Step, points: usize) -> [Step; 2] {
     let duration = shmoo.duration / (2 * points.max(1) as u32);
-    [Test::Sm, Test::Power].map(|test| Step { test, duration, ..shmoo })
+    [Test::Sm, Test::Power].map(|test| Step {
+        test,
+        duration,
+        ..shmoo
+    })
 }
 
 /// `points` has the worst result at each point that was reached.
 pub fn judge_shmoo(target: Target<'_>, points: &[(Clocks, TestResult)]) -> TestResult {
     let with = |outcome| points.iter().find(|(_, result)| result.outcome == outcome);
-    let telling = [Outcome::Fail, Outcome::Unknown, Outcome::Skipped, Outcome::Warn].into_iter().find_map(with);
+    let telling = [
+        Outcome::Fail,
+        Outcome::Unknown,
+        Outcome::Skipped,
+        Outcome::Warn,
+    ]
+    .into_iter()
+    .find_map(with);
     let mut result = match telling {
-        None if points.is_empty() => target.result(Test::Shmoo, Outcome::Skipped, "the GPU lists no clocks"),
-        None => target.result(Test::Shmoo, Outcome::Pass, format!("stable at every point: {}", map(points))),
+        None if points.is_empty() => {
+            target.result(Test::Shmoo, Outcome::Skipped, "the GPU lists no clocks")
+        }
+        None => target.result(
+            Test::Shmoo,
+            Outcome::Pass,
+            format!("stable at all {} points", points.len()),
+        ),
         Some((Clocks { memory_mhz, sm_mhz }, found)) => {
             let at = format!("at SM {sm_mhz} MHz and memory {memory_mhz} MHz");
-            let detail = format!("{at}: {}; {}", found.detail, map(points));
+            let detail = format!("{at}: {}", found.detail);
             TestResult {
                 interrupted: found.interrupted,
                 evidence: found.evidence.clone(),
@@ -67,26 +111,15 @@ pub fn judge_shmoo(target: Target<'_>, points: &[(Clocks, TestResult)]) -> TestR
             }
         }
     };
-    let cell = |(clocks, found): &(Clocks, TestResult)| {
-        json!({
-            "memory_mhz": clocks.memory_mhz,
-            "sm_mhz": clocks.sm_mhz,
-            "outcome": found.outcome,
-            "tflops": found.metrics.get("tflops"),
-        })
+    let cell = |(clocks, found): &(Clocks, TestResult)| ShmooPoint {
+        memory_mhz: clocks.memory_mhz,
+        sm_mhz: clocks.sm_mhz,
+        outcome: found.outcome,
+        tflops: found.metrics.get("tflops").copied(),
     };
-    result.evidence.insert("shmoo".into(), points.iter().map(cell).collect());
+    let map = Vec::from_iter(points.iter().map(cell));
+    result.evidence.insert(EVIDENCE.into(), json!(map));
     result
-}
-
-/// `memory 2619 MHz, SM 345 pass, 1980 fail`.
-fn map(points: &[(Clocks, TestResult)]) -> String {
-    let row = |row: &[(Clocks, TestResult)]| {
-        let cells = row.iter().map(|(clocks, result)| format!("{} {}", clocks.sm_mhz, result.outcome));
-        format!("memory {} MHz, SM {}", row[0].0.memory_mhz, Vec::from_iter(cells).join(", "))
-    };
-    let rows = points.chunk_by(|one, other| one.0.memory_mhz == other.0.memory_mhz);
-    Vec::from_iter(rows.map(row)).join("; ")
 }
 
 #[cfg(test)]
@@ -95,11 +128,19 @@ mod tests {
 
     #[test]
     fn the_grid_is_bounded_has_the_extremes_and_only_supported_pairs() {
-        let row = |memory_mhz, most| (345..=most).rev().step_by(15).map(move |sm_mhz| Clocks { memory_mhz, sm_mhz });
+        let row = |memory_mhz, most| {
+            (345..=most)
+                .rev()
+                .step_by(15)
+                .map(move |sm_mhz| Clocks { memory_mhz, sm_mhz })
+        };
         let supported = Vec::from_iter(row(2619, 1980).chain(row(405, 375)));
         let grid = shmoo_grid(&supported);
         assert_eq!(grid.len(), 3 + MOST_SM_CLOCKS);
         assert!(grid.is_sorted() && grid.iter().all(|clocks| supported.contains(clocks)));
-        assert_eq!((grid.first(), grid.last()), (supported.last(), supported.first()));
+        assert_eq!(
+            (grid.first(), grid.last()),
+            (supported.last(), supported.first())
+        );
     }
 }
