@@ -23,7 +23,8 @@ fn name_file(paths: &Paths) -> PathBuf {
 pub(crate) fn note_refusal(paths: &Paths) -> io::Result<()> {
     make_folder(&paths.state_dir)?;
     // Its time is all that counts, and an empty file needs no room on a full disk.
-    fs::File::create(refusal_file(paths))?.set_modified(clock::now().wall.into())
+    let now = clock::now().wall.try_into().map_err(io::Error::other)?;
+    fs::File::create(refusal_file(paths))?.set_modified(now)
 }
 
 pub(super) fn last_refusal(paths: &Paths) -> Option<Refusal> {
