@@ -265,3 +265,18 @@ fn the_same_seed_gives_the_same_evidence_and_another_does_not() {
     assert_eq!(found(7), found(7));
     assert_ne!(found(7).expected, found(8).expected);
 }
+
+#[test]
+fn filling_the_memory_gives_power_no_rate() {
+    let rates = Cell::new(Vec::new());
+    let measurement = watch(Test::Power, 1, &[], |pulse| {
+        if let Pulse::Rate(rate) = pulse {
+            rates.set([rates.take(), vec![rate]].concat());
+        }
+        Ok(())
+    });
+    assert_eq!(
+        rates.take(),
+        [measurement.work / measurement.working_seconds]
+    );
+}

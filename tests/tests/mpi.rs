@@ -112,6 +112,23 @@ fn mpich_and_open_mpi_pass() {
 
 #[test]
 #[ignore = "needs MPICH and Open MPI: see .ci/steps/mpi"]
+fn open_mpi_passes_on_a_node_without_ssh() {
+    let rig = cpu_node("");
+    let tools = ["gcc", "as", "ld"].map(|tool| {
+        let script = format!(r#"exec /usr/bin/{tool} "$@""#);
+        let path = format!("/opt/tools/{tool}");
+        rig.node.install_script(&path, &script).unwrap()
+    });
+    let path = tools[0].parent().unwrap();
+    rig.configure(&format!(
+        "node.expected-gpus = 0\nmpi.environment.PATH = {path:?}"
+    ));
+    let run = diag(&rig, &["--mpicc", "/usr/bin/mpicc.openmpi"]).exits(0);
+    assert_eq!(result(&run).outcome, Outcome::Pass);
+}
+
+#[test]
+#[ignore = "needs MPICH and Open MPI: see .ci/steps/mpi"]
 fn an_mpich_program_under_open_mpis_launcher_fails() {
     let rig = cpu_node("mpicc = '/usr/bin/mpicc.mpich'\nmpirun = '/usr/bin/mpirun.openmpi'");
     diag(&rig, &[]).exits(1).says("saw a world of 1");

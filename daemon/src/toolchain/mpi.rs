@@ -33,7 +33,10 @@ use crate::{
 const SOURCE: &str = include_str!("mpi_probe.c");
 
 /// Lets Open MPI 4 and 5 start four ranks on fewer cores, and keeps a CUDA-aware MPI off the GPUs.
-const ENVIRONMENT: [(&str, &str); 3] = [
+/// Open MPI also refuses to start without a remote shell, although all ranks are local.
+const ENVIRONMENT: [(&str, &str); 5] = [
+    ("OMPI_MCA_plm_rsh_agent", "/bin/false"),
+    ("PRTE_MCA_plm_ssh_agent", "/bin/false"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("CUDA_VISIBLE_DEVICES", ""),

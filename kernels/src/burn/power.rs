@@ -34,9 +34,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     let (device, mut pattern) = (trial.device, Pattern::random(mix(trial.seed)));
     let (checker, load) = (Checker::new(device)?, Load::new(device, trial.seed)?);
     let memory = Allocation::most(device, MEMORY_SHARE)?;
-    Passes::new(&checker, memory.region).replace_with(trial, pattern)?;
-    // That counted bytes, and this test counts operations.
-    (trial.measured.work, trial.measured.working_seconds) = (0.0, 0.0);
+    trial.uncounted(|trial| Passes::new(&checker, memory.region).replace_with(trial, pattern))?;
 
     let steps_begin = STEADY_SHARE * trial.step.duration.as_secs_f64();
     let (total, mut origin, mut streamed, mut steps) = (memory.region.words(), 0, 0, 0);

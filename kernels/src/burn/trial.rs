@@ -22,6 +22,7 @@ pub(super) struct Trial<'a> {
     began: Instant,
     /// The device's clock at the start of the work that is not yet credited.
     mark: f64,
+    counting: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -39,6 +40,7 @@ impl<'a> Trial<'a> {
             on_pulse,
             began: Instant::now(),
             mark: device.clock(),
+            counting: true,
         }
     }
 
@@ -84,10 +86,22 @@ impl<'a> Trial<'a> {
     pub(super) fn credit(&mut self, work: f64) -> Result<f64> {
         let now = self.device.clock();
         let seconds = now - std::mem::replace(&mut self.mark, now);
-        self.measured.work += work;
-        self.measured.working_seconds += seconds;
-        (self.on_pulse)(Pulse::Rate(work / seconds))?;
+        if self.counting {
+            self.measured.work += work;
+            self.measured.working_seconds += seconds;
+            (self.on_pulse)(Pulse::Rate(work / seconds))?;
+        } else {
+            self.pulse()?;
+        }
         Ok(seconds)
+    }
+
+    /// Sets up with another test's code, whose work is in other units and must not count.
+    pub(super) fn uncounted(&mut self, set_up: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.counting = false;
+        let result = set_up(self);
+        self.counting = true;
+        result
     }
 
     pub(super) fn metric(&mut self, name: &str, value: f64) {
