@@ -1,9 +1,12 @@
 //! Reports as text for a terminal.
 
+pub(crate) mod comparison;
+pub(crate) mod html;
 pub(crate) mod inventory;
 pub(crate) mod jobs;
 pub(crate) mod results;
 pub(crate) mod status;
+pub(crate) mod ticket;
 pub(crate) mod toolchain;
 
 use std::io::Write;

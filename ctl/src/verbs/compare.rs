@@ -2,11 +2,10 @@
 
 mod framing;
 pub(super) mod input;
-pub(super) mod text;
 
 use anyhow::Result;
 
-use crate::{Exit, Session};
+use crate::{Exit, Session, render};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -16,7 +15,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let comparison = arguments.input.compare(&|_, _| {})?;
-    session.show(&comparison, || text::render(&comparison))?;
+    session.show(&comparison, || render::comparison::text(&comparison))?;
     Ok(match comparison.nodes {
         0 => Exit::Unknown,
         _ if comparison.is_clean() => Exit::Done,

@@ -33,7 +33,7 @@ pub fn rate_metric(test: Test) -> Option<RateMetric> {
 
 impl RateMetric {
     /// Three significant digits, or all whole ones.
-    pub(super) fn show(self, rate: f64) -> String {
+    pub fn show(self, rate: f64) -> String {
         let decimals = (2.0 - rate.log10().floor()).clamp(0.0, 9.0) as usize;
         format!("{rate:.decimals$} {}", self.unit)
     }

@@ -8,6 +8,7 @@ use super::{Finding, Kind, Member, digest::Trial, significant};
 use crate::{
     burn::rate_metric,
     job::Test,
+    pci::PciAddress,
     text::{counted, one_line},
 };
 
@@ -45,6 +46,16 @@ pub struct Cohort {
     /// In rising order.
     #[serde(skip)]
     pub values: Vec<f64>,
+    /// The worst first.
+    #[serde(skip)]
+    pub outliers: Vec<Outlier>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outlier {
+    pub node: String,
+    pub pci: PciAddress,
+    pub value: f64,
 }
 
 impl Cohort {
@@ -139,6 +150,7 @@ impl<'a> Conditions<'a> {
             median: median(&values),
             limit: None,
             values,
+            outliers: Vec::new(),
         };
         cohort.set_limit();
         cohort
@@ -172,11 +184,20 @@ pub(super) fn compare(
 ) -> Vec<Cohort> {
     let mut outliers: BTreeMap<(usize, Kind), Vec<(f64, String)>> = BTreeMap::new();
     let mut cohorts = Vec::new();
-    for (conditions, values) in measurements(members) {
-        let cohort = conditions.cohort(model, sorted(values.iter().map(|&(_, value)| value)));
-        for &(place, value) in values.iter().filter(|(_, value)| cohort.stands_out(*value)) {
+    for (conditions, mut values) in measurements(members) {
+        let mut cohort = conditions.cohort(model, sorted(values.iter().map(|&(_, value)| value)));
+        values.retain(|&(_, value)| cohort.stands_out(value));
+        let distance = |value: f64| (value - cohort.median).abs();
+        values.sort_by(|a, b| distance(b.1).total_cmp(&distance(a.1)));
+        for (place, value) in values {
             let own = outliers.entry((place, cohort.kind)).or_default();
             own.push(cohort.describe(value));
+            let (node, card) = members[place];
+            cohort.outliers.push(Outlier {
+                node: node.node.clone(),
+                pci: card.pci,
+                value,
+            });
         }
         cohorts.push(cohort);
     }

@@ -33,7 +33,7 @@ pub struct Digest {
 #[derive(Debug, Clone, Deserialize)]
 pub(super) struct Card {
     uuid: String,
-    pci: PciAddress,
+    pub pci: PciAddress,
     pub name: String,
     pub vbios: Option<String>,
     #[serde(default)]

@@ -6,6 +6,8 @@
 mod cohort;
 mod digest;
 pub mod hostlist;
+mod machines;
+pub mod redact;
 pub mod rma;
 mod settings;
 
@@ -13,9 +15,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-pub use cohort::Cohort;
+pub use cohort::{Cohort, Outlier};
 use digest::Card;
 pub use digest::Digest;
+pub use machines::machines;
 
 use crate::{finding::Subject, report::Verdict, text::one_line};
 

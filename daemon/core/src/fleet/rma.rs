@@ -1,84 +1,102 @@
 //! Which of NVIDIA's thresholds for a return a card meets. NVIDIA's field diagnostic has the last
 //! word, so a card is only ever a candidate.
+//!
+//! The two flags are those of "GPU Memory Error Management"; page retirement came before Ampere.
 
 use serde::Serialize;
 
 use crate::{
+    checks::CheckName,
     finding::{Outcome, Subject},
-    history::Entry,
+    gpu::Readings,
+    history::{self, Entry},
     report::Report,
 };
 
-/// How the checks, and the faults that they raise, word a threshold that is met.
-const MET: &str = "RMA candidate";
+const MOST_RETIRED_PAGES: u32 = 60;
 
-/// Each threshold's check, and its meaning.
-const THRESHOLDS: [(&str, &str); 3] = [
-    ("remap-failed", "the row-remapping failure flag is set"),
-    ("sram-threshold", "the SRAM error threshold flag is set"),
-    ("retired-pages", "60 or more pages are retired"),
+struct Rule {
+    check: CheckName,
+    meaning: &'static str,
+    is_met: fn(&Readings) -> Option<bool>,
+}
+
+const RULES: [Rule; 3] = [
+    Rule {
+        check: CheckName::RemapFailed,
+        meaning: "the row-remapping failure flag is set",
+        is_met: |readings| readings.remap_failed,
+    },
+    Rule {
+        check: CheckName::SramThreshold,
+        meaning: "the SRAM error threshold flag is set",
+        is_met: |readings| readings.sram_threshold_exceeded,
+    },
+    Rule {
+        check: CheckName::RetiredPages,
+        meaning: "60 or more pages are retired",
+        is_met: |readings| Some(readings.retired_pages? >= MOST_RETIRED_PAGES),
+    },
 ];
 
 words! {
     pub enum Standing {
         Met = "met",
         NotMet = "not met",
-        NotApplicable = "does not apply to this card",
+        NotReported = "not reported by this card",
         Unread = "could not be read",
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Threshold {
-    pub name: &'static str,
+    pub name: CheckName,
     pub meaning: &'static str,
     pub standing: Standing,
 }
 
 /// The flags never clear, so any `past` report or `history` can show that one is set. Only a
-/// `current` report, the freshest first, can show that it is not.
+/// `current` report can show that it is not.
 pub fn assess(
     card: &Subject,
     current: &[&Report],
     past: &[&Report],
     history: &[Entry],
 ) -> Vec<Threshold> {
-    let assess_one = |(name, meaning): (&'static str, &'static str)| {
-        let recorded = |entry: &Entry| {
-            entry.kind == crate::history::FAULT
-                && card.is(&entry.subject)
-                && entry.message.contains(name)
-                && entry.message.contains(MET)
+    let assess_one = |rule: &Rule| {
+        let is_fault =
+            |subject: &Subject, id: &str| card.is(subject) && id.starts_with(rule.check.word());
+        let shown = |report: &&Report| {
+            rule.standing(card, report) == Some(Standing::Met)
+                || (report.faults.iter()).any(|fault| is_fault(&fault.subject, &fault.id))
         };
-        let shown = |report: &&Report| is_met(card, name, report);
-        let standing = if current.iter().chain(past).any(shown) || history.iter().any(recorded) {
-            Standing::Met
-        } else {
-            let mut reports = current.iter();
-            (reports.find_map(|report| denial(card, name, report))).unwrap_or(Standing::Unread)
-        };
+        let mut recorded = history.iter().filter(|entry| entry.kind == history::FAULT);
+        let is_met = current.iter().chain(past).any(shown)
+            || recorded.any(|entry| is_fault(&entry.subject, &entry.message));
+        let read = (current.iter()).find_map(|report| rule.standing(card, report));
         Threshold {
-            name,
-            meaning,
-            standing,
+            name: rule.check,
+            meaning: rule.meaning,
+            standing: match is_met {
+                true => Standing::Met,
+                false => read.unwrap_or(Standing::Unread),
+            },
         }
     };
-    THRESHOLDS.map(assess_one).into()
+    RULES.iter().map(assess_one).collect()
 }
 
-fn is_met(card: &Subject, name: &str, report: &Report) -> bool {
-    let (mut checks, mut faults) = (report.checks.iter(), report.faults.iter());
-    checks.any(|check| check.name == name && card.is(&check.subject) && check.detail.contains(MET))
-        || faults.any(|fault| fault.id.starts_with(name) && card.is(&fault.subject))
-}
-
-fn denial(card: &Subject, name: &str, report: &Report) -> Option<Standing> {
-    let answers = (report.gpus.iter()).any(|gpu| gpu.present && card.is(&gpu.subject()));
-    let check = (report.checks.iter()).find(|check| check.name == name && card.is(&check.subject));
-    match check.filter(|_| answers)?.outcome {
-        Outcome::Pass => Some(Standing::NotMet),
-        Outcome::Skipped => Some(Standing::NotApplicable),
-        _ => None,
+impl Rule {
+    /// `None` if the card did not answer.
+    fn standing(&self, card: &Subject, report: &Report) -> Option<Standing> {
+        let gpu = (report.gpus.iter()).find(|gpu| gpu.present && card.is(&gpu.subject()))?;
+        let check = (report.checks.iter())
+            .find(|check| check.name == self.check.word() && card.is(&check.subject));
+        match (self.is_met)(&gpu.readings) {
+            Some(true) => Some(Standing::Met),
+            Some(false) => Some(Standing::NotMet),
+            None => (check?.outcome == Outcome::Skipped).then_some(Standing::NotReported),
+        }
     }
 }
 
@@ -87,7 +105,7 @@ pub fn conclusion(thresholds: &[Threshold]) -> String {
     let with = |standing| (thresholds.iter()).filter(move |one| one.standing == standing);
     let met: Vec<&str> = with(Standing::Met).map(|one| one.meaning).collect();
     if !met.is_empty() {
-        format!("{MET}: {}", met.join(", and "))
+        format!("RMA candidate: {}", met.join(", and "))
     } else if with(Standing::Unread).next().is_some() {
         "No RMA threshold is known to be met, but not all could be read".into()
     } else if with(Standing::NotMet).next().is_some() {

@@ -7,7 +7,7 @@ use gpunode_core::{
     text::counted,
 };
 
-use crate::render::{heading, table};
+use super::{heading, table};
 
 /// A longer list of nodes goes below the table, which it would push off the screen.
 const WIDEST_LIST: usize = 40;
@@ -103,7 +103,7 @@ pub(crate) fn coverage(comparison: &Comparison) -> String {
     }
 }
 
-pub(super) fn render(comparison: &Comparison) -> String {
+pub(crate) fn text(comparison: &Comparison) -> String {
     let mut text = headline(comparison) + "\n";
     for group in &comparison.groups {
         let (gpus, nodes) = (counted(group.gpus, "GPU"), counted(group.nodes, "node"));
