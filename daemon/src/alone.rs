@@ -4,12 +4,14 @@ use std::sync::{Mutex, PoisonError};
 
 use gpunode_core::{
     checks::Occasion,
+    gpu::Gpu,
     job::{JobRequest, JobUpdate},
     node::{Command, Effect, Event, Refusal, Role, State, Stored},
     report::Report,
+    scheduler::visible_to_job,
 };
 
-use crate::{Context, Stop, clock, job, survey};
+use crate::{Context, Stop, clock, hook, job, survey};
 
 /// Runs the passive checks: all of them for `Occasion::Alone`, the fast ones for `Brief`.
 pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
@@ -19,11 +21,14 @@ pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
 /// Runs the tests of `request`; `on_progress` gets the share done and what is being done.
 pub fn diag(
     context: &Context,
-    request: JobRequest,
+    mut request: JobRequest,
     stop: &Stop,
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) -> Result<Report, Refusal> {
     let mut state = look(context, Occasion::Brief, stop);
+    if request.gpus.is_empty() && request.needs_gpu() {
+        request.gpus = gpus_of_batch_job(&state.report().gpus)?;
+    }
     let (answer, effects) = state.obey(Command::StartJob(request), "", clock::now());
     answer?;
     for effect in effects {
@@ -46,6 +51,22 @@ pub fn diag(
         .job_status(0)
         .and_then(|status| status.report)
         .unwrap_or_else(|| state.report()))
+}
+
+/// The addresses of the GPUs that this process's batch job was given; none if nothing says.
+fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
+    // Where no GPU answers, the report of the checks says more than a refusal would.
+    let applies = hook::inside_batch_job() && gpus.iter().any(|gpu| gpu.present);
+    let devices = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let Some(devices) = devices.filter(|_| applies) else {
+        return Ok(Vec::new());
+    };
+    match &visible_to_job(&devices, gpus)[..] {
+        [] => Err(Refusal::Invalid(format!(
+            "this batch job has no GPU that answers: CUDA_VISIBLE_DEVICES is {devices:?}"
+        ))),
+        own => Ok(own.iter().map(|gpu| gpu.pci.to_string()).collect()),
+    }
 }
 
 fn look(context: &Context, occasion: Occasion, stop: &Stop) -> State {

@@ -10,8 +10,9 @@ use gpunode_core::{
     time::Period,
 };
 use gpunoded::{
-    Stop, alone,
+    Context, Stop, alone,
     bus::{Client, ClientError},
+    hook,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -94,33 +95,18 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         arguments.request()?,
         stop_on_interrupt()?,
     );
-    let with_daemon =
-        Client::connect(&*session.platform, &context.config.paths).and_then(|client| {
-            let id = if arguments.attach {
-                client.job(0)?.id
-            } else {
-                client.start_job(&request)?
-            };
-            Ok((client, id))
-        });
-    let needs_daemon = arguments.attach || arguments.detach;
-    let report = match with_daemon {
-        Ok((client, id)) if arguments.detach => {
+    let report = match choose_route(arguments, &context, &request)? {
+        Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.job(id)?, || {
                 format!("job {id} runs in the daemon; gpunodectl diag --attach follows it")
             })?;
             return Ok(Exit::Done);
         }
-        Ok((client, id)) => {
+        Route::Daemon(client, id) => {
             remark(&format!("Testing through the daemon, as job {id}."));
             follow(&client, id, &stop, !arguments.attach)?
         }
-        Err(error @ (ClientError::NoDaemon(_) | ClientError::Denied)) if !needs_daemon => {
-            let why = if matches!(error, ClientError::Denied) {
-                "only root can ask the daemon"
-            } else {
-                "no daemon is running"
-            };
+        Route::Alone { why } => {
             remark(&format!("Testing stand-alone: {why}."));
             let bar = progress_bar();
             let report = alone::diag(&context, request, &stop, &|done, doing| {
@@ -129,7 +115,6 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
             bar.finish_and_clear();
             report?
         }
-        Err(error) => return Err(error.into()),
     };
     session.show(&report, || render::results::diag(&report))?;
     if report.gpus.is_empty() && report.tests.is_empty() && !stop.requested() {
@@ -139,6 +124,37 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         remark("    cargo run --release -p gpunode-sim");
     }
     Ok(exit_of(&report, stop.requested()))
+}
+
+enum Route {
+    /// The daemon has the job, under this number.
+    Daemon(Client, u64),
+    Alone {
+        why: &'static str,
+    },
+}
+
+fn choose_route(arguments: &Arguments, context: &Context, request: &JobRequest) -> Result<Route> {
+    let may_run_alone = !arguments.attach && !arguments.detach;
+    // The daemon would leave the job's GPUs alone, since the job has claimed them.
+    if may_run_alone && hook::inside_batch_job() {
+        let why = "this is a batch job";
+        return Ok(Route::Alone { why });
+    }
+    let asked = Client::connect(&*context.platform, &context.config.paths).and_then(|client| {
+        let id = if arguments.attach {
+            client.job(0)?.id
+        } else {
+            client.start_job(request)?
+        };
+        Ok(Route::Daemon(client, id))
+    });
+    let why = match asked {
+        Err(ClientError::Denied) if may_run_alone => "only root can ask the daemon",
+        Err(ClientError::NoDaemon(_)) if may_run_alone => "no daemon is running",
+        asked => return Ok(asked?),
+    };
+    Ok(Route::Alone { why })
 }
 
 /// Ctrl-C cancels a job that this command started, and merely leaves one that it attached to.

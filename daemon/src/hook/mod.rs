@@ -69,20 +69,22 @@ fn tell(setup: &Setup, hook: Hook) -> (u8, io::Result<()>) {
     let host = scheduler::node_name(context).unwrap_or_default();
     let answer = hook.answer(&standing, context.config.scheduler.on_unknown, &host);
     // In one write, as LSF requires.
-    let printed = io::stdout().write_all(format!("{}\n", answer.text).as_bytes());
+    let printed = io::stdout().write_all(answer.text.as_bytes());
     (answer.status, printed)
 }
 
 fn start_job(setup: &Setup, scheduler: Kind) -> Standing {
     let config = &setup.context.config;
     let admits = |standing: &Standing| standing.admits(config.scheduler.on_unknown);
+    let job = claims::own_job(scheduler);
     let mut standing = setup.standing();
-    let Some(job) = claims::own_job(scheduler) else {
+    if admits(&standing) {
+        standing = make_way(setup, scheduler, job.as_deref(), standing);
+    }
+    // Someone is trying the hook by hand.
+    let Some(job) = job else {
         return standing;
     };
-    if admits(&standing) {
-        standing = make_way(setup, scheduler, &job, standing);
-    }
     if !admits(&standing) {
         // Not every scheduler runs the epilog of a job that it did not start.
         let _ = claims::end(&config.paths, scheduler, &job);
@@ -97,18 +99,16 @@ fn start_job(setup: &Setup, scheduler: Kind) -> Standing {
 }
 
 /// Claims the job's GPUs, and waits until no test is on them. Gives the node's standing then.
-fn make_way(setup: &Setup, scheduler: Kind, job: &str, standing: Standing) -> Standing {
+fn make_way(setup: &Setup, scheduler: Kind, job: Option<&str>, standing: Standing) -> Standing {
     let (context, settings) = (&setup.context, &setup.context.config.scheduler);
     let variable = |name: &str| std::env::var(name).ok();
     let gpus = Allocation::of_job(scheduler, variable, &standing.gpus, settings.gpu_order);
-    match claims::make(context, scheduler, job.to_owned(), gpus.clone()) {
-        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
-            log(
-                setup,
-                &format!("cannot claim the GPUs of job {job}: {error}"),
-            );
-        }
-        _ => {}
+    if let Some(job) = job
+        && let Err(error) = claims::make(context, scheduler, job.to_owned(), gpus.clone())
+        && error.kind() != io::ErrorKind::PermissionDenied
+    {
+        let message = format!("cannot claim the GPUs of job {job}: {error}");
+        log(setup, &message);
     }
     let limit = settings.yield_timeout;
     match locks::end_tests(&context.config.paths, &gpus, limit.0) {

@@ -2,7 +2,11 @@
 
 use std::{fs, io, path::Path, sync::Arc};
 
-use gpunode_core::{config::Config, report::Verdict, scheduler::Standing};
+use gpunode_core::{
+    config::Config,
+    report::Verdict,
+    scheduler::{GpuOrder, Standing},
+};
 
 use super::own_check;
 use crate::{Context, clock, config, platform::Platform, reservation::read_json};
@@ -70,15 +74,12 @@ impl Setup {
     }
 
     pub(super) fn standing(&self) -> Standing {
-        match (self.published(), &self.config_trouble) {
-            (Some(standing), None) => standing,
-            (None, None) => own_check::take(&self.context),
-            (Some(standing), Some(_)) if standing.verdict == Verdict::Drained => standing,
-            (published, Some(trouble)) => Standing {
-                gpus: published.unwrap_or_default().gpus,
-                ..Standing::new(Verdict::Unknown, trouble)
-            },
-        }
+        // A running daemon keeps its last good config, so its word stands over a bad file.
+        self.published()
+            .unwrap_or_else(|| match &self.config_trouble {
+                Some(trouble) => Standing::new(Verdict::Unknown, trouble),
+                None => own_check::take(&self.context),
+            })
     }
 }
 
@@ -98,6 +99,7 @@ fn salvage(main: &Path) -> Config {
     files.insert(0, main.to_owned());
 
     let mut config = Config::default();
+    config.scheduler.gpu_order = GpuOrder::Other;
     for bytes in files
         .iter()
         .filter(|file| file.is_file())

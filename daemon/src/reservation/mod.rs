@@ -13,7 +13,10 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, DirEntryExt, PermissionsExt},
     path::{Path, PathBuf},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::Duration,
 };
@@ -22,10 +25,11 @@ use gpunode_core::{gpu::Gpu, scheduler::Allocation};
 use serde::de::DeserializeOwned;
 pub(crate) use watch::{claims, watch};
 
-use crate::{Context, Stop};
+use crate::{Context, Stop, worker::Unkillable};
 use locks::TestLock;
 
 const CLAIM_POLL: Duration = Duration::from_millis(5);
+const STUCK_WORKER_POLL: Duration = Duration::from_millis(250);
 
 /// Runs `test` unless a batch job has one of `gpus`. The stop that `test` receives follows `stop`,
 /// and is also requested when a job claims one of them; that job waits until `test` returns.
@@ -35,6 +39,7 @@ pub(crate) fn with_gpus<R>(
     stop: &Stop,
     test: impl FnOnce(&Stop) -> R,
 ) -> Result<R, String> {
+    let uuids = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
     let gpus = Allocation::These(gpus.iter().map(|gpu| gpu.pci).collect());
     let lock = TestLock::take(&context.config.paths, &gpus)
         .map_err(|error| format!("cannot let prologs know of the test: {error}"))?;
@@ -48,7 +53,7 @@ pub(crate) fn with_gpus<R>(
         return Err(rival);
     }
     let stop = &stop.child();
-    Ok(thread::scope(|scope| {
+    let outcome = thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
             while ended.recv_timeout(CLAIM_POLL) == Err(RecvTimeoutError::Timeout) {
@@ -58,7 +63,25 @@ pub(crate) fn with_gpus<R>(
             }
         });
         test(stop)
-    }))
+    });
+    release(lock, Arc::clone(&context.unkillable), uuids);
+    Ok(outcome)
+}
+
+/// A worker that could not be killed still has the GPU's memory, so the lock lasts as long.
+fn release(lock: Option<TestLock>, unkillable: Arc<Unkillable>, uuids: Vec<String>) {
+    let is_held = move || {
+        let on_ours = |lane: &String| uuids.iter().any(|uuid| lane.contains(uuid));
+        unkillable.remaining().keys().any(on_ours)
+    };
+    if is_held() {
+        thread::spawn(move || {
+            while is_held() {
+                thread::sleep(STUCK_WORKER_POLL);
+            }
+            drop(lock);
+        });
+    }
 }
 
 struct Lookout<'a> {

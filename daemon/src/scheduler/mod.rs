@@ -97,7 +97,10 @@ pub(crate) fn keep_in_step(
         let latest = publications.try_iter().last().unwrap_or(first);
         let view = keeper.round(&latest);
         let settings = &latest.context.config.scheduler;
-        let pause = match view.as_ref().is_some_and(|view| view.trouble.is_some()) {
+        // Slurm answers a refusal with a drain of its own, in its own time.
+        let unsettled = view.as_ref().is_some_and(|view| view.trouble.is_some())
+            || slurm::last_refusal(&latest.context.config.paths).is_some();
+        let pause = match unsettled {
             true => RETRY_AFTER.min(settings.interval.0),
             false => settings.interval.0,
         };

@@ -53,7 +53,11 @@ impl Allocation {
             .filter(|list| list.starts_with("GPU-") || list.starts_with("MIG-"));
         // A job with a shard of a GPU has only CUDA_VISIBLE_DEVICES.
         let Some(ids) = uuids.or_else(|| list("SLURM_JOB_GPUS")).or(visible) else {
-            return Self::These(BTreeSet::new());
+            return match order {
+                // Where the GPUs are no GRES, any job may use them.
+                GpuOrder::Other => Self::Every,
+                _ => Self::These(BTreeSet::new()),
+            };
         };
         let mut found = BTreeSet::new();
         for id in ids.split(',') {
@@ -73,6 +77,21 @@ impl Allocation {
             (Self::These(ours), Self::These(theirs)) => !ours.is_disjoint(theirs),
         }
     }
+}
+
+/// The GPUs that a job's programs get under this `CUDA_VISIBLE_DEVICES`. Its numbers count only
+/// the GPUs that the job's cgroup lets it see.
+pub fn visible_to_job<'a>(visible_devices: &str, gpus: &'a [Gpu]) -> Vec<&'a Gpu> {
+    let ids: Vec<&str> = visible_devices.split(',').map(str::trim).collect();
+    let is_named = |(place, gpu): &(usize, &Gpu)| {
+        ids.iter().any(|&id| {
+            id.parse() == Ok(*place)
+                || (id.starts_with("GPU-") && gpu.uuid.starts_with(id))
+                || gpu.mig_instances.iter().flatten().any(|uuid| uuid == id)
+        })
+    };
+    let present = gpus.iter().filter(|gpu| gpu.present).enumerate();
+    present.filter(is_named).map(|(_, gpu)| gpu).collect()
 }
 
 /// The GPUs that a UUID or one of Slurm's indexes may stand for; none if there is no telling.

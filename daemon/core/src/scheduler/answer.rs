@@ -10,8 +10,8 @@ use crate::{
     time::Moment,
 };
 
-/// node-problem-detector's default `max_output_length`.
-const NPD_LIMIT: usize = 80;
+/// node-problem-detector's default `max_output_length`, less the line end.
+const NPD_LIMIT: usize = 79;
 /// NRPE 2 passes on no more of a plugin's output.
 const NAGIOS_LIMIT: usize = 1023;
 const REASON_LIMIT: usize = 250;
@@ -99,7 +99,7 @@ impl Standing {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Answer {
     pub status: u8,
-    /// Without its last line end.
+    /// Whole lines.
     pub text: String,
 }
 
@@ -133,7 +133,9 @@ impl Hook {
             Self::Htcondor => (0, class_ad(standing, admits)),
             Self::LsfElim => (0, format!("1 gpunode_drained {refused}")),
             Self::GridEngine => (0, format!("begin\n{host}:gpunode_drained:{refused}\nend")),
-            Self::GridEngineProlog => (refused * RESCHEDULE, standing.line()),
+            // What it prints lands in the job's own output.
+            Self::GridEngineProlog if admits => (0, String::new()),
+            Self::GridEngineProlog => (RESCHEDULE, standing.line()),
             Self::Npd if admits && standing.verdict == Verdict::Unknown => {
                 (3, shorten(&standing.line(), NPD_LIMIT))
             }
@@ -141,6 +143,7 @@ impl Hook {
             Self::Nagios => plugin_output(standing),
             _ => (refused, standing.line()),
         };
+        let text = text.lines().flat_map(|line| [line, "\n"]).collect();
         Answer { status, text }
     }
 }

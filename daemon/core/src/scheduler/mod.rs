@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub use allocation::{Allocation, job_id};
+pub use allocation::{Allocation, job_id, visible_to_job};
 pub use answer::{Answer, Hook, Standing};
 pub use decision::{Action, Hold, NodeState, Refusal, decide};
 pub use settings::{GpuOrder, OnUnknown, Settings, is_node_name};

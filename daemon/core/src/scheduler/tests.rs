@@ -233,7 +233,8 @@ fn a_claim_covers_every_gpu_that_slurm_may_mean() {
     };
     let job = |indexes| vec![("SLURM_JOB_GPUS", indexes)];
     for (variables, order, expected) in [
-        (vec![], GpuOrder::Other, these(&[])),
+        (vec![], GpuOrder::PciOrMinor, these(&[])),
+        (vec![], GpuOrder::Other, Allocation::Every),
         (job("0"), GpuOrder::Pci, these(&[0])),
         (job("0"), GpuOrder::Minor, these(&[1])),
         (job("0,3"), GpuOrder::PciOrMinor, these(&[0, 1, 3])),
@@ -265,6 +266,25 @@ fn a_claim_covers_every_gpu_that_slurm_may_mean() {
     );
     assert_eq!(of(Kind::Pbs, &[]), Allocation::Every);
     assert!(!these(&[]).overlaps(&Allocation::Every));
+}
+
+#[test]
+fn a_job_sees_the_gpus_that_cuda_would_give_it() {
+    let mut gpus = gpus();
+    gpus[0].present = false;
+    gpus[3].mig_instances = Some(vec!["MIG-a".into()]);
+    for (devices, expected) in [
+        ("0", vec![1]),
+        ("1, 0", vec![1, 2]),
+        ("GPU-2,MIG-a", vec![2, 3]),
+        ("3", vec![]),
+        ("", vec![]),
+        ("NoDevFiles", vec![]),
+    ] {
+        let visible = visible_to_job(devices, &gpus);
+        let indexes: Vec<u32> = visible.iter().map(|gpu| gpu.index).collect();
+        assert_eq!(indexes, expected, "{devices}");
+    }
 }
 
 #[test]
@@ -331,11 +351,11 @@ fn a_reason_cannot_break_out_of_its_callers_format() {
         |hook: Hook, standing: &Standing| hook.answer(standing, OnUnknown::Admit, "gn1").text;
     assert_eq!(
         text(Hook::Htcondor, &standing),
-        "GpunodeAdmit = false\nGpunodeVerdict = \"drained\"\nGpunodeReason = \"a|b \\\"c\\\" START = true/\"\n-"
+        "GpunodeAdmit = false\nGpunodeVerdict = \"drained\"\nGpunodeReason = \"a|b \\\"c\\\" START = true/\"\n-\n"
     );
     assert_eq!(
         text(Hook::Nagios, &standing),
-        "GPUNODE CRITICAL - a/b \"c\" START = true\\ | gpus=1 gpu0_celsius=40"
+        "GPUNODE CRITICAL - a/b \"c\" START = true\\ | gpus=1 gpu0_celsius=40\n"
     );
     standing.reason = "é".repeat(5000);
     standing.gpus = vec![standing.gpus[0].clone(); 100];
