@@ -1,7 +1,7 @@
 //! Prints the reports of a simulated fleet, for `tests/bench/compare`.
 //!
 //! `fleet-bench NODES [SPREAD-PERCENT [TEMPLATE]]`. In every tenth node GPU 3 computes 8% slower.
-//! TEMPLATE is a report of 8 GPUs, whose checks and further metrics give each its real size.
+//! TEMPLATE is a real report, whose first GPU gives each GPU here its real size.
 
 #[path = "../tests/fleet/mod.rs"]
 mod fleet;
@@ -9,7 +9,11 @@ mod fleet;
 use std::io::{BufWriter, Write, stdout};
 
 use anyhow::{Context, Result};
-use gpunode_core::report::Report;
+use gpunode_core::{
+    finding::{Check, Subject},
+    gpu::Gpu,
+    report::Report,
+};
 
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
@@ -36,17 +40,30 @@ fn main() -> Result<()> {
 }
 
 fn fill_in(report: &mut Report, template: &Report) {
-    report.checks.clone_from(&template.checks);
-    for mut full in template.tests.iter().cloned() {
-        let gpu = (report.gpus.iter()).find(|gpu| Some(gpu.pci) == full.subject.pci);
-        full.subject = gpu.map(|gpu| gpu.subject()).unwrap_or_default();
-        let mut own = report.tests.iter_mut();
-        if let Some(own) = own.find(|own| own.name == full.name && own.subject == full.subject) {
-            full.metrics.append(&mut own.metrics);
-            (full.seconds, full.outcome) = (own.seconds, own.outcome);
-            *own = full;
-        } else if gpunode_core::burn::rate_metric(full.name).is_none() {
-            report.tests.push(full);
+    let Some(model) = template.gpus.first().map(Gpu::subject) else {
+        return;
+    };
+    let of_node = (template.checks.iter()).filter(|check| check.subject == Subject::NODE);
+    report.checks.extend(of_node.cloned());
+    for subject in report.gpus.iter().map(Gpu::subject) {
+        let checks = (template.checks.iter()).filter(|check| check.subject == model);
+        report.checks.extend(checks.map(|check| Check {
+            subject: subject.clone(),
+            ..check.clone()
+        }));
+        for mut full in (template.tests.iter())
+            .filter(|test| test.subject == model)
+            .cloned()
+        {
+            full.subject = subject.clone();
+            let mut own = report.tests.iter_mut();
+            if let Some(own) = own.find(|own| own.name == full.name && own.subject == subject) {
+                full.metrics.append(&mut own.metrics);
+                (full.seconds, full.outcome) = (own.seconds, own.outcome);
+                *own = full;
+            } else {
+                report.tests.push(full);
+            }
         }
     }
 }

@@ -153,9 +153,10 @@ fn the_summary_names_each_threshold_that_is_met() {
     ];
     for (gpu, (name, value)) in readings.into_iter().enumerate() {
         if name == "retired-pages-single-bit" {
-            rig.node
-                .set_reading(gpu, "retired-pages-double-bit", 0)
-                .unwrap();
+            rig.node.unset_reading(gpu, "remapped-corrected").unwrap();
+            for none in ["retired-pages-double-bit", "retired-pages-pending"] {
+                rig.node.set_reading(gpu, none, 0).unwrap();
+            }
         }
         rig.node.set_reading(gpu, name, value).unwrap();
     }
@@ -251,6 +252,7 @@ fn a_part_that_hangs_is_cut_off_and_keeps_what_it_wrote() {
 fn a_frozen_daemon_costs_only_its_own_part() {
     let rig = Rig::new(1);
     let daemon = rig.start();
+    eventually(|| rig.paths.snapshot().exists().then_some(())).unwrap();
     daemon.signal(Signal::STOP).unwrap();
     bundle(&rig, &["--time-limit", "4s"])
         .has("summary.txt", "serial 1000000000040")

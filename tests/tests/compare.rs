@@ -10,6 +10,7 @@ use std::fs::{self, File};
 use fleet::{Fleet, alter, lines, results_of};
 use gpunode_core::{
     fleet::{Comparison, Kind},
+    job::Test,
     report::{Report, Verdict},
 };
 use gpunode_sim::node::SimNode;
@@ -45,7 +46,7 @@ fn small_fleet() -> Vec<Report> {
 
 #[test]
 fn every_gpu_that_is_8_percent_slow_is_found_with_under_one_false_flag_in_a_thousand() {
-    let mut reports = Fleet::nodes(500);
+    let mut reports = Fleet::nodes(1000);
     for report in reports.iter_mut().step_by(5) {
         alter(report, 3, "tflops", |rate| rate * 0.92);
     }
@@ -54,8 +55,33 @@ fn every_gpu_that_is_8_percent_slow_is_found_with_under_one_false_flag_in_a_thou
         let number: usize = found.node[2..].parse().unwrap();
         found.kind == Kind::Slow && number % 5 == 1 && found.subject.pci == Some(SimNode::pci(3))
     });
-    assert_eq!(planted.count(), 100);
-    assert!(found.len() - 100 < 4, "{} false flags", found.len() - 100);
+    assert_eq!(planted.count(), 200);
+    let (false_flags, sound_gpus) = (found.len() - 200, 8000 - 200);
+    assert!(1000 * false_flags < sound_gpus, "{false_flags} false flags");
+}
+
+#[test]
+fn many_slow_gpus_do_not_hide_each_other() {
+    let mut reports = Fleet::nodes(20);
+    for report in &mut reports[..9] {
+        (0..8).for_each(|gpu| alter(report, gpu, "tflops", |rate| rate * 0.87));
+    }
+    let found = comparison(&reports).findings;
+    assert_eq!(found.len(), 72);
+    assert!(found.iter().all(|found| found.node.as_str() < "gn010"));
+}
+
+#[test]
+fn half_a_link_stands_out_though_the_far_socket_does_not() {
+    let mut reports = Fleet::nodes(20);
+    for result in results_of(&mut reports[4], 0).filter(|result| result.name == Test::Pcie) {
+        result.metrics.insert("gb_per_s".into(), 25.0);
+    }
+    let found = findings(&reports);
+    assert!(
+        matches!(&found[..], [one] if one.starts_with("slow gn005: pcie 25.0 GB/s")),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -318,4 +344,28 @@ fn it_reads_what_diag_prints() {
     compare(run.stderr + &run.stdout, &[])
         .exits(0)
         .says("Compared 3 rates");
+}
+
+#[test]
+fn equal_nodes_have_the_same_brief_status_so_that_clush_folds_them() {
+    let brief = |name: &str, degrees: u32, is_broken: bool| {
+        let rig = Rig::new(2);
+        rig.node.write("/proc/sys/kernel/hostname", name).unwrap();
+        rig.node.replace_card(1).unwrap();
+        rig.node.set_reading(1, "temperature", degrees).unwrap();
+        if is_broken {
+            rig.node.set_reading(1, "remap-failed", 1).unwrap();
+        }
+        let _daemon = rig.start();
+        rig.wait_for_verdict(if is_broken {
+            Verdict::Drained
+        } else {
+            Verdict::Healthy
+        });
+        rig.ctl(&["status", "--brief"]).stdout
+    };
+    let (sound, broken) = (brief("gn001", 35, false), brief("gn002", 35, true));
+    assert_ne!(sound, broken);
+    assert_eq!(brief("gn003", 58, false), sound);
+    assert_eq!(brief("gn004", 58, true), broken);
 }

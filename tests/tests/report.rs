@@ -139,6 +139,7 @@ fn a_fleet_shows_what_stands_out_and_only_those_nodes_in_full() {
             "<title>gn007 0000:4c:00.0: ",
             "Temperatures of",
             "<bdi>gn007",
+            "% below the median",
         ],
     );
     assert_eq!(page.matches("<bdi>").count(), 1);

@@ -38,31 +38,39 @@ pub(crate) fn headline(comparison: &Comparison) -> String {
 }
 
 pub(crate) fn rows(comparison: &Comparison) -> Vec<Row> {
+    let missing = (!comparison.missing.is_empty()).then(|| Row {
+        what: "missing",
+        nodes: hostlist::fold(comparison.missing.iter().map(String::as_str)),
+        gpus: "-".into(),
+        detail: "no readable report".into(),
+    });
+    (missing.into_iter())
+        .chain(finding_rows(comparison.findings.iter()))
+        .chain(unreadable_rows(comparison))
+        .collect()
+}
+
+pub(crate) fn finding_rows<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Row> {
     let mut alike: BTreeMap<(Kind, &str), Vec<&Finding>> = BTreeMap::new();
-    for finding in &comparison.findings {
+    for finding in findings {
         let key = (finding.kind, finding.detail.as_str());
         alike.entry(key).or_default().push(finding);
     }
     let mut alike: Vec<Vec<&Finding>> = alike.into_values().collect();
     alike.sort_by_key(|findings| (findings[0].kind, &findings[0].node, findings[0].subject.pci));
+    alike
+        .iter()
+        .flat_map(|findings| rows_of(findings))
+        .collect()
+}
 
-    let mut rows = Vec::new();
-    if !comparison.missing.is_empty() {
-        rows.push(Row {
-            what: "missing",
-            nodes: hostlist::fold(comparison.missing.iter().map(String::as_str)),
-            gpus: "-".into(),
-            detail: "no readable report".into(),
-        });
-    }
-    rows.extend(alike.iter().flat_map(|findings| rows_of(findings)));
-    rows.extend(comparison.unreadable.iter().map(|input| Row {
+pub(crate) fn unreadable_rows(comparison: &Comparison) -> impl Iterator<Item = Row> {
+    comparison.unreadable.iter().map(|input| Row {
         what: "unreadable",
         nodes: "-".into(),
         gpus: "-".into(),
         detail: format!("{}: {}", input.source, input.problem),
-    }));
-    rows
+    })
 }
 
 /// A card that may have to be pulled keeps a row, and so an address, of its own.

@@ -70,11 +70,13 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     session.show(&outcome, || {
         let unreadable = (found.unreadable.iter())
             .map(|input| format!("unreadable: {}: {}\n", input.source, input.problem));
-        let headline = comparison::headline(&found);
-        format!(
-            "{}Wrote {file}. {headline}.",
-            unreadable.collect::<String>()
-        )
+        let subject = match &reports[..] {
+            [only] if found.nodes == 1 && found.missing.is_empty() => {
+                format!("{} is {}", one_line(&only.node), only.verdict)
+            }
+            _ => comparison::headline(&found),
+        };
+        format!("{}Wrote {file}: {subject}", unreadable.collect::<String>())
     })?;
     Ok(Exit::Done)
 }

@@ -150,7 +150,10 @@ fn best_report(
     match (&records.status, check) {
         (Ok(status), _) if records.is_live => (status.clone(), "the daemon"),
         (_, Ok(check)) => (check, "a stand-alone check, since no daemon answered"),
-        (Ok(snapshot), _) => (snapshot.clone(), "the stopped daemon's last word"),
+        (Ok(snapshot), _) => (
+            snapshot.clone(),
+            "the last word of a daemon that does not answer",
+        ),
         (_, Err(cause)) => {
             let report = Report {
                 schema: SCHEMA,

@@ -33,13 +33,14 @@ pub(super) struct Records {
 impl Records {
     pub(super) fn read(asker: &Asker<'_>) -> Self {
         let status = asker.ask(USUAL, |context, _| in_words(status(context)));
+        let snapshot = asker.ask(USUAL, |context, _| in_words(snapshot(context)));
         let inventory = asker.ask(USUAL, |context, _| in_words(inventory(context)));
         let history = asker.ask(USUAL, |context, _| in_words(history(context)));
         let results = asker.ask(USUAL, |context, _| in_words(results(context)));
         let status = status.answer();
         Self {
-            is_live: matches!(status, Ok((_, true))),
-            status: status.map(|(report, _)| report),
+            is_live: status.is_ok(),
+            status: status.or_else(|silence| snapshot.answer().or(Err(silence))),
             inventory: inventory.answer(),
             history: history.answer(),
             results: results.answer(),
@@ -65,7 +66,7 @@ impl Records {
     pub(super) fn parts(&self) -> Vec<Part> {
         let status = match self.is_live {
             true => "the daemon's verdict, faults and readings",
-            false => "the last verdict, faults and readings of a daemon that has stopped",
+            false => "the last verdict, faults and readings of a daemon that does not answer",
         };
         vec![
             Part::json("status.json", status, &self.status),
@@ -101,12 +102,13 @@ fn database(context: &Context) -> Result<Database> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn status(context: &Context) -> Result<(Report, bool)> {
-    let snapshot = || serde_json::from_slice(&fs::read(context.config.paths.snapshot()).ok()?).ok();
-    match client(context).and_then(|client| Ok(client.status()?)) {
-        Ok(report) => Ok((report, true)),
-        Err(error) => snapshot().map(|report| (report, false)).ok_or(error),
-    }
+fn status(context: &Context) -> Result<Report> {
+    Ok(client(context)?.status()?)
+}
+
+fn snapshot(context: &Context) -> Result<Report> {
+    let json = fs::read(context.config.paths.snapshot())?;
+    Ok(serde_json::from_slice(&json)?)
 }
 
 fn inventory(context: &Context) -> Result<Inventory> {

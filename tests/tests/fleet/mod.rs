@@ -16,7 +16,7 @@ use gpunode_sim::node::SimNode;
 /// The rates of one real H100, and how much of each is set by the chip's luck under its power cap.
 const RATES: [(Test, f64, f64); 9] = [
     (Test::GemmFp64, 61.3, 1.0),
-    (Test::GemmFp32, 51.0, 0.5),
+    (Test::GemmFp32, 51.0, 1.0),
     (Test::GemmTf32, 398.0, 1.0),
     (Test::GemmBf16, 718.0, 1.0),
     (Test::GemmFp16, 716.0, 1.0),

@@ -13,7 +13,7 @@ use gpunode_core::{
 use maud::{Markup, html};
 
 use super::{
-    badge, moment, table,
+    badge, moment, short_name, table,
     unit::{Unit, place},
 };
 
@@ -25,7 +25,8 @@ fn telling<'a>(unit: &Unit<'a>, test: Test) -> Option<&'a TestResult> {
 
 /// A cell for each test on each GPU, with its rate if it has one.
 pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
-    let ran = |test: &Test| units.iter().any(|unit| telling(unit, *test).is_some());
+    let gpus = Vec::from_iter(units.iter().filter(|unit| unit.is_gpu()));
+    let ran = |test: &Test| gpus.iter().any(|unit| telling(unit, *test).is_some());
     let tests = Vec::from_iter(Test::ALL.iter().copied().filter(ran));
     let cell = |result: &TestResult| {
         let rate = rate_metric(result.name).and_then(|metric| result.metrics.get(metric.name));
@@ -34,6 +35,7 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
                 @match (rate, result.outcome) {
                     (Some(&rate), Outcome::Pass) => (significant(rate)),
                     (Some(&rate), Outcome::Warn) => { "warn " small { (significant(rate)) } },
+                    (_, Outcome::Skipped) => "skip",
                     (_, outcome) => (outcome),
                 }
             }
@@ -44,7 +46,7 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
             td {}
             @for &test in &tests { td { (rate_metric(test).map_or("", |metric| metric.unit)) } }
         }
-        @for unit in units {
+        @for unit in &gpus {
             tr {
                 th { (unit.name) }
                 @for &test in &tests {
@@ -53,16 +55,12 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
             }
         }
     };
-    let titles = once("").chain(
-        tests
-            .iter()
-            .map(|test| test.word().trim_start_matches("gemm-")),
-    );
+    let titles = once("").chain(tests.iter().map(|&test| short_name(test)));
     html! {
-        h2 { "Results" }
-        @if tests.is_empty() {
-            p.note { "This report holds no test. " code { "gpunodectl diag standard --json" } " gives one that does." }
-        } @else {
+        @if units.is_empty() {
+            p.note { "This report holds no test; " code { "gpunodectl diag standard --json" } " gives one that does." }
+        } @else if !tests.is_empty() {
+            h2 { "Results" }
             .matrix { (table(&Vec::from_iter(titles), &rows)) }
         }
     }

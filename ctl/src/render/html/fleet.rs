@@ -14,7 +14,7 @@ use crate::render::comparison::{self, Row};
 
 const BINS: usize = 40;
 const MOST_MARKED: usize = 200;
-const MOST_NAMED: usize = 3;
+const MOST_NAMED: usize = 4;
 
 pub(super) fn overview(found: &Comparison) -> Markup {
     let charts = |title: &str, kind: Kind| {
@@ -45,11 +45,17 @@ pub(super) fn overview(found: &Comparison) -> Markup {
     }
 }
 
-/// How the GPUs of a single node differ. Its verdict has been said already.
-pub(super) fn within_node(found: &Comparison) -> Markup {
-    let verdicts = [Kind::Drained, Kind::Unknown, Kind::Degraded].map(Kind::word);
-    let mut rows = comparison::rows(found);
-    rows.retain(|row| !verdicts.contains(&row.what));
+/// How a node stands out, but for its verdict, which it shows itself. The only node of a page
+/// also names the input that could not be read.
+pub(super) fn of_node(found: &Comparison, name: &str, is_alone: bool) -> Markup {
+    let own = found.findings.iter().filter(|finding| {
+        finding.node == name
+            && !matches!(finding.kind, Kind::Drained | Kind::Unknown | Kind::Degraded)
+    });
+    let mut rows = comparison::finding_rows(own);
+    if is_alone {
+        rows.extend(comparison::unreadable_rows(found));
+    }
     findings(&rows)
 }
 
@@ -99,7 +105,7 @@ fn distribution(cohort: &Cohort) -> Markup {
     };
     let test = cohort.test.map_or("idle", |test| test.word());
     let named = cohort.outliers.iter().take(MOST_NAMED);
-    let named = Vec::from_iter(named.map(|outlier| format!("{} {}", outlier.node, outlier.pci)));
+    let named = Vec::from_iter(named.map(|outlier| outlier.node.as_str()));
     html! {
         figure {
             figcaption {

@@ -101,7 +101,7 @@ fn sm_map(names: &str, outcome: Outcome, map: &SmMap) -> Markup {
                 (names) ": " (counted(all.len(), "SM")) " answered"
                 @for &sm in &faulty { "; " b.wrong { "SM " (sm) " is wrong in " (wrong_units(sm)) } }
                 @if !is_whole { ", but the test's outcome is " b { (outcome) } }
-                @else if faulty.is_empty() { ", all rightly" }
+                @else if faulty.is_empty() { ", none wrongly" }
             }
             .sms {
                 @for sm in all {

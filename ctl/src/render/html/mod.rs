@@ -11,7 +11,9 @@ mod timeline;
 mod toolchain;
 mod unit;
 
-use gpunode_core::{finding::Outcome, fleet::Comparison, report::Report, text::one_line};
+use gpunode_core::{
+    finding::Outcome, fleet::Comparison, job::Test, report::Report, text::one_line,
+};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::comparison;
@@ -20,27 +22,19 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// `reports` are the nodes to show in full, and `notes` say which are not.
 pub(crate) fn page(found: Option<&Comparison>, reports: &[Report], notes: &[String]) -> String {
-    let is_of_one_node =
-        |found: &Comparison| found.nodes == 1 && found.missing.is_empty() && reports.len() == 1;
-    let notes = html! { @for note in notes { p.note { (one_line(note)) } } };
-    let (title, body) = match found {
-        Some(found) if !is_of_one_node(found) => (
-            comparison::headline(found),
-            html! {
-                (fleet::overview(found))
-                (notes)
-                @for report in reports { (node::article(report, &html! {})) }
-            },
-        ),
-        _ => {
-            let names = reports.iter().map(|report| one_line(&report.node));
-            let among_siblings =
-                html! { @if let Some(found) = found { (fleet::within_node(found)) } };
-            (
-                names.collect::<Vec<_>>().join(", "),
-                html! { @for report in reports { (node::article(report, &among_siblings)) } (notes) },
-            )
+    let fleet =
+        found.filter(|found| found.nodes > 1 || !found.missing.is_empty() || reports.is_empty());
+    let names = Vec::from_iter(reports.iter().map(|report| one_line(&report.node)));
+    let title = fleet.map_or_else(|| names.join(", "), comparison::headline);
+    let remarks = |name: &str| {
+        html! {
+            @if let Some(found) = found { (fleet::of_node(found, name, fleet.is_none())) }
         }
+    };
+    let body = html! {
+        @if let Some(found) = fleet { (fleet::overview(found)) }
+        @for note in notes { p.note { (one_line(note)) } }
+        @for (report, name) in reports.iter().zip(&names) { (node::article(report, &remarks(name))) }
     };
     let page = html! {
         (DOCTYPE)
@@ -75,6 +69,10 @@ fn table(titles: &[impl AsRef<str>], rows: &Markup) -> Markup {
 
 fn badge(outcome: Outcome) -> Markup {
     html! { span.badge.(outcome.word()) { (outcome) } }
+}
+
+fn short_name(test: Test) -> &'static str {
+    test.word().trim_start_matches("gemm-")
 }
 
 fn moment(time: jiff::Timestamp) -> String {

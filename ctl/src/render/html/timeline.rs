@@ -11,12 +11,13 @@ use maud::{Markup, html};
 
 use super::{
     plot::{Axis, Plot, extremes, round_step},
+    short_name,
     unit::{Unit, legend},
 };
 
 const WIDTH: f64 = 1080.0;
 const HEIGHT: f64 = 96.0;
-const LETTER_WIDTH: f64 = 6.0;
+const LETTER_WIDTH: f64 = 6.5;
 
 /// One test's stretch of the time axis.
 struct Band<'a> {
@@ -158,11 +159,7 @@ fn names(bands: &[Band<'_>], seconds: f64) -> Markup {
     };
     let name = |band: &Band<'_>| {
         let room = plot.x(band.start + band.seconds) - plot.x(band.start);
-        let spellings = [
-            band.test.word(),
-            band.test.word().trim_start_matches("gemm-"),
-        ];
-        (spellings.into_iter()).find(|name| name.len() as f64 * LETTER_WIDTH < room)
+        Some(short_name(band.test)).filter(|name| name.len() as f64 * LETTER_WIDTH < room)
     };
     let marks = html! {
         @for band in bands {

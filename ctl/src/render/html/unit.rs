@@ -42,6 +42,10 @@ impl<'a> Unit<'a> {
         let groups = results.chunk_by(|one, next| key(one) == key(next));
         groups.enumerate().map(unit).collect()
     }
+
+    pub(super) fn is_gpu(&self) -> bool {
+        self.results[0].subject != Subject::NODE
+    }
 }
 
 /// `GPU 2`, which the page's table of GPUs explains.

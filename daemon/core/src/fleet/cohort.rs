@@ -18,13 +18,14 @@ const FEWEST: usize = 3;
 const DEVIATIONS: f64 = 3.5;
 /// Turns the median absolute deviation of a normal distribution into its standard deviation.
 const MAD_TO_SIGMA: f64 = 1.4826;
-/// However tight a cohort is, these distances from its median are harmless.
-const SLOW_SHARE: f64 = 0.04;
-/// Healthy Gen5 x16 links have given 39 and 50 GB/s.
-const SLOW_SHARE_OF_A_LINK: f64 = 0.30;
-const HOT_UNDER_LOAD_C: f64 = 10.0;
+/// The least and the most distance of the limit from the median. However tight a cohort is, the
+/// first is harmless; however wide, as when a whole rack is slow, the second is not.
+const SLOW_SHARE: [f64; 2] = [0.045, 0.07];
+/// Healthy Gen5 x16 links have given 39 and 50 GB/s, and half a link gives half.
+const SLOW_SHARE_OF_A_LINK: [f64; 2] = [0.30, 0.30];
+const HOT_UNDER_LOAD_C: [f64; 2] = [10.0, 20.0];
 /// An idle GPU may have ended a job a moment ago.
-const HOT_AT_REST_C: f64 = 20.0;
+const HOT_AT_REST_C: [f64; 2] = [20.0, 30.0];
 /// A card that has run for longer is hot, and under its power cap a little slower.
 const WARM_UP_SECONDS: f64 = 20.0;
 
@@ -66,10 +67,11 @@ impl Cohort {
         })
     }
 
-    fn harmless_distance(&self) -> f64 {
+    fn distances(&self) -> [f64; 2] {
+        let of_median = |share: f64| share * self.median.abs();
         match (self.kind, self.test) {
-            (Kind::Slow, Some(Test::Pcie)) => SLOW_SHARE_OF_A_LINK * self.median,
-            (Kind::Slow, _) => SLOW_SHARE * self.median,
+            (Kind::Slow, Some(Test::Pcie)) => SLOW_SHARE_OF_A_LINK.map(of_median),
+            (Kind::Slow, _) => SLOW_SHARE.map(of_median),
             (_, Some(_)) => HOT_UNDER_LOAD_C,
             (_, None) => HOT_AT_REST_C,
         }
@@ -81,7 +83,8 @@ impl Cohort {
         // A few values can overstate the spread and so hide an outlier; take off two standard
         // errors of the estimate.
         let trusted = (1.0 - 2.0 * 1.17 / (self.gpus as f64).sqrt()).max(0.0);
-        let distance = (DEVIATIONS * sigma * trusted).max(self.harmless_distance());
+        let [least, most] = self.distances();
+        let distance = (DEVIATIONS * sigma * trusted).max(least).min(most);
         self.limit = (self.gpus >= FEWEST).then_some(match self.kind {
             Kind::Slow => self.median - distance,
             _ => self.median + distance,
