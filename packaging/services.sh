@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2086
 # What the scriptlets of both packages do. None of it may fail an installation.
 #
 # `systemctl daemon-reload` cuts running containers off from GPUs whose /dev/char links are
@@ -11,12 +11,13 @@ systemd_runs() {
     [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot
 }
 
+# Debian lets an admin forbid packages to start services.
 may_start() {
     [ ! -x /usr/sbin/policy-rc.d ] || /usr/sbin/policy-rc.d --quiet "$1" start || [ $? = 104 ]
 }
 
-is_enabled() {
-    systemctl --quiet is-enabled "$1"
+should_start() {
+    may_start "$1" && systemctl --quiet is-enabled "$1"
 }
 
 # The daemon is ready only after its boot test. Its start goes on when the wait ends.
@@ -25,43 +26,45 @@ briefly() {
 }
 
 start_services() {
-    if may_start gpunode-devices.service && is_enabled gpunode-devices.service; then
+    systemd_runs || return 0
+    if should_start gpunode-devices.service; then
         systemctl --no-block start gpunode-devices.service || true
     fi
-    if ! may_start gpunoded.service; then
-        return
-    elif is_enabled gpunoded.service; then
-        briefly systemctl restart gpunoded.service
-    else
-        briefly systemctl try-restart gpunoded.service
+    if should_start gpunoded.service && ! systemctl is-active gpunoded.service | grep -q ^activ; then
+        briefly systemctl start gpunoded.service
     fi
+}
+
+update_catalog() {
+    journalctl --update-catalog >/dev/null 2>&1 || true
 }
 
 after_first_install() {
     command -v systemctl >/dev/null || return 0
     # With --root, systemctl makes the links itself and reloads nothing.
-    # shellcheck disable=SC2086
     systemctl --root=/ preset $UNITS || true
+    update_catalog
     systemd_runs || return 0
-    if [ -d /proc/driver/nvidia ] && is_enabled gpunode-devices.service; then
+    if [ -d /proc/driver/nvidia ] && should_start gpunode-devices.service; then
         briefly gpunodectl devices
     fi
-    # shellcheck disable=SC2086
-    if systemctl show --property=LoadState $UNITS | grep -q not-found; then
+    if systemctl show --property=LoadState,NeedDaemonReload $UNITS | grep -qE '=(not-found|yes)$'; then
         systemctl daemon-reload || true
     fi
     start_services
 }
 
 after_upgrade() {
+    update_catalog
     systemd_runs || return 0
     systemctl daemon-reload || true
-    start_services
+    if may_start gpunoded.service; then
+        briefly systemctl try-restart gpunoded.service
+    fi
 }
 
 stop_services() {
     systemd_runs || return 0
-    # shellcheck disable=SC2086
     systemctl stop $UNITS || true
 }
 

@@ -84,6 +84,30 @@ device_nodes_follow_a_driver_reload() {
     report_has '.pause == null'
 }
 
+# Prints the pid of the worker that reads the driver's files.
+driver_worker() {
+    pgrep --parent "$(property gpunoded MainPID)" --full ' driver$'
+}
+
+# Reading a pipe blocks as a sick driver does, and the old freezer holds off SIGKILL.
+the_journal_explains_a_stuck_worker() {
+    local version=driver/nvidia/version freezer=/run/freezer
+    mkdir $freezer
+    mount -t cgroup -o freezer freezer $freezer
+    mkdir $freezer/stuck
+    echo FROZEN >$freezer/stuck/freezer.state
+    mv $version version
+    mkfifo $version
+    configure impatient '[monitor]' 'driver-timeout = "3s"' 'interval = "1s"' 'interval-without-persistence = "1s"'
+    systemctl reload gpunoded
+    freeze() { driver_worker >$freezer/stuck/cgroup.procs; }
+    eventually freeze
+    mv version $version
+    eventually says 'Subject: A gpunode worker is stuck' journalctl --catalog --unit=gpunoded
+    echo THAWED >$freezer/stuck/freezer.state
+    rm /etc/gpunode/conf.d/impatient.toml
+}
+
 a_unit_aliased_as_display_manager_is_noticed() {
     report_has 'any(.checks[]; .name == "headless-boot" and .outcome == "pass")'
     add_unit gdm true Alias=display-manager.service

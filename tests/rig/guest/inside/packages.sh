@@ -65,6 +65,14 @@ installing_links_the_nodes_and_does_not_wait_for_a_slow_start() {
     dpkg --purge gpunode
 }
 
+# An empty /run is what a chroot has.
+installing_into_an_image_only_enables_the_services() {
+    unshare --mount sh -ec 'mount -t tmpfs empty /run; dpkg --install gpunode.deb'
+    says enabled systemctl is-enabled gpunoded
+    unit_has gpunoded ActiveState inactive
+    dpkg --purge gpunode
+}
+
 # Debian's rpm database is empty, so it knows none of the dependencies.
 the_rpm_installs_upgrades_and_erases() {
     rpm --install --nodeps gpunode.rpm

@@ -52,7 +52,6 @@ the_journal_explains_fault_drain_and_resume() {
     for subject in 'gpunode found a fault' 'The GPU node is drained' 'The GPU node is no longer drained'; do
         eventually says "Subject: $subject" journalctl --catalog --unit=gpunoded
     done
-    says 'stuck in the kernel' journalctl --dump-catalog e1705bc3a9f64d28874b2c6e0d5a3f17
 }
 
 the_sandbox_lets_site_commands_and_the_textfile_work() {
