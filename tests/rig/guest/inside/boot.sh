@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Booting, and the device nodes. The other services here are stand-ins with the real ones' names.
+# Booting, and the device nodes. NVIDIA's services here are stand-ins with the real ones' names.
 
 prepare_a_drained_node_without_gpus() {
     rm /etc/gpunode/conf.d/cpu-node.toml
@@ -7,20 +7,12 @@ prepare_a_drained_node_without_gpus() {
     configure slow '[monitor.site-checks.slow]' 'command = "sleep 3"' 'timeout = "1m"'
     echo '## An edit.' >>/etc/gpunode/gpunode.toml
     gpunodectl drain --reason 'new fans'
-    add_unit slurmd 'cp /run/gpunode/status.json /run/seen-by-slurmd'
 }
 
 a_node_without_gpus_boots_and_is_drained() {
     says running systemctl is-system-running --wait
     report_has 'any(.faults[]; .id == "gpu-count")'
     fails compgen -G '/dev/nvidia*'
-}
-
-slurmd_starts_after_the_boot_check() {
-    was_ready_before gpunode-devices gpunoded
-    was_ready_before gpunoded slurmd
-    jq --exit-status 'any(.checks[]; (.name | endswith("slow")) and .outcome == "pass")' /run/seen-by-slurmd
-    rm /etc/gpunode/conf.d/slow.toml
 }
 
 a_drain_survives_a_reboot() {

@@ -79,6 +79,16 @@ add_unit() {
     systemctl --no-reload enable "$1.service"
 }
 
+# Usage: override SERVICE LINE...; adds to its settings, from the next boot or daemon-reload on.
+override() {
+    mkdir -p "/etc/systemd/system/$1.service.d"
+    printf '%s\n' '[Service]' "${@:2}" >>"/etc/systemd/system/$1.service.d/override.conf"
+}
+
+as_nobody() {
+    setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
+}
+
 both_services_run() {
     eventually unit_has gpunoded ActiveState active
     eventually unit_has gpunode-devices ActiveState active

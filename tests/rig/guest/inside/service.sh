@@ -3,10 +3,6 @@
 
 NODE=(org.gpunode.Node1 /org/gpunode/Node1 org.gpunode.Node1)
 
-as_nobody() {
-    setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
-}
-
 a_reload_applies_the_config_and_systemctl_shows_the_verdict() {
     says 'Status: "drained: ' systemctl status gpunoded
     configure cpu-node '[node]' 'expected-gpus = 0'
@@ -56,12 +52,10 @@ the_journal_explains_fault_drain_and_resume() {
 
 the_sandbox_lets_site_commands_and_the_textfile_work() {
     mkdir -p /home/apps /var/lib/node_exporter
-    # As a toolkit probe does: build in a scratch folder, and run the result as nobody.
+    chown 100:100 /var/lib/node_exporter
     cat >/home/apps/probe <<'END'
 #!/bin/sh -e
-cp /bin/true /tmp/built
-chown 65534 /tmp/built
-setpriv --reuid=65534 --regid=65534 --clear-groups /tmp/built
+touch /var/log/written
 modinfo nvidia >/dev/null
 if touch /etc/written 2>/dev/null; then exit 2; fi
 END
@@ -71,9 +65,18 @@ END
     systemctl reload gpunoded
     eventually report_has 'any(.checks[]; (.name | endswith("probe")) and .outcome == "pass")'
     report_has 'any(.checks[]; .name == "kernel-log" and .outcome == "pass")'
-    eventually grep -q ^gpunode_ /var/lib/node_exporter/gpunode.prom
+    eventually as_nobody grep -q ^gpunode_ /var/lib/node_exporter/gpunode.prom
     rm /etc/gpunode/conf.d/site.toml
     systemctl reload gpunoded
+}
+
+# The stand-in compiler makes a program, runs it, and fails with what it printed.
+the_sandbox_lets_a_compiler_work_as_nobody() {
+    printf '%s\n' '#!/bin/sh -e' 'cp /usr/bin/id built' './built' 'exit 1' >/home/apps/mpicc
+    chmod +x /home/apps/mpicc
+    says 'uid=65534(nobody)' gpunodectl diag mpi --mpicc /home/apps/mpicc --mpirun /bin/true
+    says 'uid=65534(nobody)' journalctl --unit=gpunoded
+    test -z "$(find /tmp -name 'gpunode-*')"
 }
 
 the_daemon_opens_no_network_port() {
