@@ -341,8 +341,13 @@ fn text_from_a_report_cannot_drive_the_terminal() {
 #[test]
 fn it_reads_what_diag_prints() {
     let run = Rig::new(3).ctl(&["diag", "memory", "--json"]).exits(0);
-    compare(run.stderr + &run.stdout, &[])
+    compare(run.stderr.clone() + &run.stdout, &[])
         .exits(0)
+        .says("Compared 3 rates");
+
+    let cut = run.stdout.find(r#""series":[{"#).unwrap() + 20;
+    compare([&run.stdout[..cut], &run.stdout].concat(), &[])
+        .says("1 input unreadable")
         .says("Compared 3 rates");
 }
 
