@@ -8,8 +8,9 @@ mod session;
 mod verbs;
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io::Write,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -75,12 +76,14 @@ pub fn main(
 }
 
 fn with_hook_from_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    let name = arguments
-        .first()
-        .and_then(|program| Path::new(program).file_name()?.to_str());
-    if let Some(kind) = name
-        .and_then(|name| name.strip_prefix(HOOK_LINK_PREFIX))
-        .map(OsString::from)
+    let kind_in = |program: &OsStr| {
+        let name = Path::new(program).file_name()?.to_str()?;
+        name.strip_prefix(HOOK_LINK_PREFIX).map(OsString::from)
+    };
+    // HTCondor puts a name of its own in argv[0]; the kernel knows which path was run.
+    let executed = OsStr::from_bytes(rustix::param::linux_execfn().to_bytes());
+    if let Some(program) = arguments.first()
+        && let Some(kind) = kind_in(program).or_else(|| kind_in(executed))
     {
         arguments.splice(1..1, ["hook".into(), kind]);
     }

@@ -47,10 +47,13 @@ pub fn diag(
         });
         state.step(Event::JobEnded, clock::now());
     }
-    Ok(state
-        .job_status(0)
-        .and_then(|status| status.report)
-        .unwrap_or_else(|| state.report()))
+    let finished = state.job_status(0).and_then(|status| status.report);
+    let mut report = finished.unwrap_or_else(|| state.report());
+    // The reports of a Slurm job are matched against Slurm's list of nodes.
+    if let Ok(name) = std::env::var("SLURMD_NODENAME") {
+        report.node = name;
+    }
+    Ok(report)
 }
 
 /// The addresses of the GPUs that this process's batch job was given; none if nothing says.

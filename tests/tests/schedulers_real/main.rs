@@ -1,0 +1,15 @@
+//! gpunode on a simulated node, under real schedulers. `tests/rig/run` gives each test a host of
+//! its own.
+
+#![allow(clippy::unwrap_used)]
+
+mod benchmark;
+mod grid_engine;
+mod host;
+mod htcondor;
+#[path = "../hooks/load.rs"]
+mod load;
+#[path = "../rig/mod.rs"]
+mod rig;
+mod slurm;
+mod slurm_cluster;
