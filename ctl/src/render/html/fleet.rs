@@ -1,8 +1,9 @@
 //! The fleet: what stands out, and the distributions in which it does.
 
 use gpunode_core::{
-    fleet::{Cohort, Comparison, Kind, significant},
-    text::counted,
+    fleet::{Cohort, Comparison, Finding, Kind, significant},
+    report::Report,
+    text::{counted, one_line},
 };
 use maud::{Markup, html};
 
@@ -47,11 +48,15 @@ pub(super) fn overview(found: &Comparison) -> Markup {
 
 /// How a node stands out, but for its verdict, which it shows itself. The only node of a page
 /// also names the input that could not be read.
-pub(super) fn of_node(found: &Comparison, name: &str, is_alone: bool) -> Markup {
-    let own = found.findings.iter().filter(|finding| {
-        finding.node == name
-            && !matches!(finding.kind, Kind::Drained | Kind::Unknown | Kind::Degraded)
-    });
+pub(super) fn of_node(found: &Comparison, report: &Report, is_alone: bool) -> Markup {
+    let name = one_line(&report.node);
+    // Two machines can share a name, but not a card.
+    let is_own = |finding: &&Finding| match finding.subject.gpu {
+        Some(_) => (report.gpus.iter()).any(|gpu| gpu.subject() == finding.subject),
+        None => finding.node == name,
+    };
+    let verdicts = [Kind::Drained, Kind::Unknown, Kind::Degraded];
+    let own = (found.findings.iter().filter(is_own)).filter(|one| !verdicts.contains(&one.kind));
     let mut rows = comparison::finding_rows(own);
     if is_alone {
         rows.extend(comparison::unreadable_rows(found));

@@ -26,15 +26,15 @@ pub(crate) fn page(found: Option<&Comparison>, reports: &[Report], notes: &[Stri
         found.filter(|found| found.nodes > 1 || !found.missing.is_empty() || reports.is_empty());
     let names = Vec::from_iter(reports.iter().map(|report| one_line(&report.node)));
     let title = fleet.map_or_else(|| names.join(", "), comparison::headline);
-    let remarks = |name: &str| {
+    let remarks = |report: &Report| {
         html! {
-            @if let Some(found) = found { (fleet::of_node(found, name, fleet.is_none())) }
+            @if let Some(found) = found { (fleet::of_node(found, report, fleet.is_none())) }
         }
     };
     let body = html! {
         @if let Some(found) = fleet { (fleet::overview(found)) }
         @for note in notes { p.note { (one_line(note)) } }
-        @for (report, name) in reports.iter().zip(&names) { (node::article(report, &remarks(name))) }
+        @for report in reports { (node::article(report, &remarks(report))) }
     };
     let page = html! {
         (DOCTYPE)
