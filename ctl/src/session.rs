@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use gpunode_core::fleet::wrap;
 use gpunoded::{Context, Stop, bus::Client, config, platform::Platform};
 use serde::Serialize;
 
@@ -34,7 +35,7 @@ impl Session {
     /// so `status | head -1` still exits with the verdict.
     pub(crate) fn show(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = if self.json {
-            serde_json::to_string(value)?
+            wrap(&serde_json::to_string(value)?)
         } else {
             text()
         };

@@ -11,6 +11,7 @@ use std::io::{BufWriter, Write, stdout};
 use anyhow::{Context, Result};
 use gpunode_core::{
     finding::{Check, Subject},
+    fleet::wrap,
     gpu::Gpu,
     report::Report,
 };
@@ -33,8 +34,7 @@ fn main() -> Result<()> {
             fleet::alter(&mut report, 3, "tflops", |rate| rate * 0.92);
         }
         fill_in(&mut report, &template);
-        serde_json::to_writer(&mut output, &report)?;
-        writeln!(output)?;
+        writeln!(output, "{}", wrap(&serde_json::to_string(&report)?))?;
     }
     Ok(output.flush()?)
 }

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 
 use fleet::{Fleet, alter, lines, results_of};
 use gpunode_core::{
-    fleet::{Comparison, Kind},
+    fleet::{Comparison, Kind, wrap},
     job::Test,
     report::{Report, Verdict},
 };
@@ -252,6 +252,36 @@ fn every_way_of_saving_or_gathering_reports_gives_the_same_answer() {
         .says("slow      gn002  0000:4c:00.0");
     for (number, form) in forms.enumerate() {
         assert_eq!(compare(form, &[]).stdout, wanted.stdout, "form {number}");
+    }
+}
+
+#[test]
+fn a_long_report_comes_in_lines_that_pdsh_keeps_whole() {
+    let run = Rig::new(8)
+        .ctl(&["diag", "standard", "--duration", "2s", "--json"])
+        .exits(0);
+    assert!(run.stdout.len() > 100 << 10 && run.stdout.lines().all(|line| line.len() < 64 << 10));
+    assert_eq!(run.report().gpus.len(), 8);
+    compare(&run.stdout, &[]).says("Compared 80 rates");
+}
+
+#[test]
+fn a_report_in_several_lines_is_read_with_any_label_and_however_srun_cuts_it() {
+    let mut reports = small_fleet();
+    for result in reports.iter_mut().flat_map(|report| &mut report.tests) {
+        result.detail = r#"},{"name":"#.repeat(200) + "},{";
+    }
+    let plain = lines(&reports);
+    let each = Vec::from_iter(plain.lines().map(wrap));
+    let wanted = compare(&plain, &[])
+        .exits(1)
+        .says("1 of 3 nodes stands out\n")
+        .stdout;
+    assert_eq!(compare(each.join("\n"), &[]).stdout, wanted);
+    let comma_alone = each[0].find('\n').unwrap() - 1;
+    for width in [1024, 1025, comma_alone, usize::MAX] {
+        let labelled = interleaved(&each, width, |rank| rank.to_string());
+        assert_eq!(compare(labelled, &[]).stdout, wanted, "{width}");
     }
 }
 

@@ -174,11 +174,13 @@ fn text_from_a_report_stays_text() {
             }
             _ => {}
         };
-        let changed = input.lines().map(|line| {
-            let mut report = serde_json::from_str(line).unwrap();
-            each_leaf(&mut report, "", &append);
-            format!("{report}\n")
-        });
+        let changed = serde_json::Deserializer::from_str(&input)
+            .into_iter()
+            .map(|report| {
+                let mut report = report.unwrap();
+                each_leaf(&mut report, "", &append);
+                format!("{report}\n")
+            });
         page(&changed.collect::<String>(), &[])
     };
     let hostile = ending_in("\"' onload=x></title></style><script>alert(1)</script>&amp;\u{202e}");

@@ -8,7 +8,10 @@ use std::{
     io::{self, Read},
 };
 
-use gpunode_core::text::{one_line, shorten};
+use gpunode_core::{
+    fleet::is_wrapped,
+    text::{one_line, shorten},
+};
 
 /// Twenty times the report of a burn-in on 8 GPUs.
 const REPORT_LIMIT: usize = 64 << 20;
@@ -27,6 +30,7 @@ struct Open {
     text: String,
     first_length: usize,
     indented: bool,
+    wrapped: bool,
     depth: i64,
     in_string: bool,
     escaped: bool,
@@ -39,16 +43,21 @@ impl Open {
             text: String::new(),
             first_length: first.len(),
             indented: first.trim() == "{",
+            wrapped: is_wrapped(first),
             depth: 0,
             in_string: false,
             escaped: false,
         }
     }
 
-    fn push(&mut self, text: &str) {
+    /// Gives whether that was the end.
+    fn push(&mut self, text: &str) -> bool {
         self.text.push_str(text);
+        if self.wrapped {
+            return text.ends_with('}');
+        }
         let (mut depth, mut in_string, mut escaped) = (self.depth, self.in_string, self.escaped);
-        // Free of branches, since every byte of a labelled stream comes through here.
+        // Free of branches, since every byte from srun comes through here.
         for byte in text.bytes() {
             in_string ^= (byte == b'"') & !escaped;
             escaped = (byte == b'\\') & !escaped;
@@ -56,13 +65,14 @@ impl Open {
                 i64::from((byte == b'{') & !in_string) - i64::from((byte == b'}') & !in_string);
         }
         (self.depth, self.in_string, self.escaped) = (depth, in_string, escaped);
+        depth <= 0
     }
 
-    /// The pieces of a cut line are of one length, but for the last, which has the closing brace.
+    /// The pieces of a cut line are of one length, but for the last, which has its end.
     fn goes_on_with(&self, text: &str) -> bool {
         match self.indented {
             true => !text.starts_with(char::is_alphabetic),
-            false => text.len() == self.first_length || text.contains(['"', '}']),
+            false => text.len() == self.first_length || text == "," || text.contains(['"', '}']),
         }
     }
 }
@@ -136,9 +146,9 @@ impl<'a> Framer<'a> {
         }
         match self.open.get_mut(label) {
             Some(open) if open.goes_on_with(text) => {
-                open.push(text);
+                let is_whole = open.push(text);
                 within_limit(&open.text)?;
-                if open.depth <= 0 {
+                if is_whole {
                     self.close(label);
                 }
             }

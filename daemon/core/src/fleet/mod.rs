@@ -10,6 +10,7 @@ mod machines;
 pub mod redact;
 pub mod rma;
 mod settings;
+mod wrap;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +20,7 @@ pub use cohort::{Cohort, Outlier};
 use digest::Card;
 pub use digest::Digest;
 pub use machines::machines;
+pub use wrap::{is_wrapped, wrap};
 
 use crate::{finding::Subject, report::Verdict, text::one_line};
 
