@@ -108,8 +108,9 @@ impl Memory {
         if let (0, Some(&first)) = (tally[1], wrong.first()) {
             (tally[2], tally[3]) = first;
         }
-        tally[0] += checked;
-        tally[1] += wrong.len() as u64;
+        // Like atomicAdd, since a launch that only loads a kernel adds to whatever was there.
+        tally[0] = tally[0].wrapping_add(checked);
+        tally[1] = tally[1].wrapping_add(wrong.len() as u64);
         self.write_words(address, &tally);
     }
 
