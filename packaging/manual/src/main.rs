@@ -18,6 +18,8 @@ use clap_mangen::{
 
 const SOURCE: &str = concat!("gpunode ", env!("CARGO_PKG_VERSION"));
 const MANUAL: &str = "gpunode manual";
+/// A hyphen that breaks `--gpu` or `observe-only` cannot be told from the name's own.
+const NO_HYPHENATION: &str = ".nr HY 0\n";
 const MAIN_PAGES: [(&str, &str); 3] = [
     ("gpunodectl", "1"),
     ("gpunoded", "8"),
@@ -36,7 +38,11 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { config, folder } = Arguments::parse();
     for (mut program, section, more) in [
-        (gpunodectl::command_line(), "1", ""),
+        (
+            gpunodectl::command_line(),
+            "1",
+            include_str!("gpunodectl.roff"),
+        ),
         (gpunoded::command_line(), "8", include_str!("gpunoded.roff")),
     ] {
         let name = program.get_name().to_owned();
@@ -49,7 +55,8 @@ fn main() -> Result<()> {
     }
     let config =
         fs::read_to_string(&config).with_context(|| format!("cannot read {}", config.display()))?;
-    let page = config_page::render(&config) + &see_also("gpunode.toml");
+    let page =
+        NO_HYPHENATION.to_owned() + &config_page::render(&config) + &see_also("gpunode.toml");
     Ok(fs::write(folder.join("gpunode.toml.5"), page)?)
 }
 
@@ -61,7 +68,7 @@ fn write_pages(command: &Command, section: &str, more: &str, folder: &Path) -> R
         .section(section)
         .source(SOURCE)
         .manual(MANUAL);
-    let mut page = Vec::new();
+    let mut page = Vec::from(NO_HYPHENATION);
     man.render(&mut page)?;
     page.extend(more.bytes().chain(see_also(name).bytes()));
     fs::write(folder.join(man.get_filename()), page)?;

@@ -32,7 +32,7 @@ is_node() {
 
 # One GPU in /proc/driver, and a module that does nothing. There is no NVML.
 prepare_a_stand_in_driver() {
-    local gpu=driver/nvidia/gpus/0000:3b:00.0
+    local unit gpu=driver/nvidia/gpus/0000:3b:00.0
     mkdir -p $gpu
     printf 'Model: Stand-in\nDevice Minor: 2\n' >$gpu/information
     echo 'NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.1.2  Stand-in' >driver/nvidia/version
@@ -41,6 +41,10 @@ prepare_a_stand_in_driver() {
     add_unit stand-in-driver \
         "sh -ec 'mount --bind $PWD/driver /proc/driver; mount --bind $PWD/devices /proc/devices; modprobe nvidia'" \
         '[Unit]' DefaultDependencies=no Before=sysinit.target
+    # A sandbox has a /proc of its own.
+    for unit in gpunode-devices gpunoded; do
+        override $unit "BindReadOnlyPaths=$PWD/driver:/proc/driver $PWD/devices:/proc/devices"
+    done
     add_unit nvidia-persistenced 'test -c /dev/nvidia2'
     add_unit nvidia-fabricmanager 'test -c /dev/nvidiactl'
 }
@@ -74,6 +78,20 @@ device_nodes_follow_a_driver_reload() {
     eventually is_node nvidia2 195:2
     says drained gpunodectl unpause
     report_has '.pause == null'
+}
+
+an_unloaded_driver_stays_unloaded() {
+    udevadm control --stop-exec-queue
+    rmmod nvidia_uvm nvidia
+    modprobe nvidia
+    rmmod nvidia
+    udevadm control --start-exec-queue
+    udevadm settle
+    no_request_waits() { [[ -z $(systemctl list-units --no-legend 'run-*.service') ]]; }
+    eventually no_request_waits
+    fails grep ^nvidia /proc/modules
+    modprobe nvidia
+    eventually grep ^nvidia_uvm /proc/modules
 }
 
 # Prints the pid of the worker that reads the driver's files.

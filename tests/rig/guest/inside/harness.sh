@@ -16,7 +16,8 @@ check() {
         echo "ok      ${1//_/ } ($((SECONDS - start)) s)" | tee -a results
     else
         echo "FAILED  ${1//_/ }" | tee -a results
-        tail -n 30 trace
+        tail -n 15 trace
+        gpunodectl status
         journalctl --boot --no-pager --lines=20
     fi
 }

@@ -48,7 +48,7 @@ removing_keeps_the_state_for_the_next_installation() {
 purging_deletes_the_state() {
     test -e /var/lib/gpunode/state.db
     dpkg --purge gpunode
-    test -z "$(find /etc /run/gpunode* /usr /var/lib -name '*gpunode*' 2>/dev/null)"
+    test -z "$(find /etc /run/gpunode* /usr /var/lib -name '*gpunode*' ! -name '*.service.d' 2>/dev/null)"
 }
 
 installing_links_the_nodes_and_does_not_wait_for_a_slow_start() {
@@ -56,7 +56,7 @@ installing_links_the_nodes_and_does_not_wait_for_a_slow_start() {
     mkdir -p $override
     printf '[Service]\nExecStartPre=sh -c "until [ -e /run/go ]; do sleep 1; done"\n' >$override/slow.conf
     rm /dev/char/195:2
-    dpkg --install gpunode.deb
+    dpkg --install later.deb
     is_node nvidia2 195:2
     unit_has gpunode-devices ActiveState activating
     touch /run/go
@@ -67,7 +67,7 @@ installing_links_the_nodes_and_does_not_wait_for_a_slow_start() {
 
 # An empty /run is what a chroot has.
 installing_into_an_image_only_enables_the_services() {
-    unshare --mount sh -ec 'mount -t tmpfs empty /run; dpkg --install gpunode.deb'
+    unshare --mount sh -ec 'mount -t tmpfs empty /run; dpkg --install later.deb'
     says enabled systemctl is-enabled gpunoded
     unit_has gpunoded ActiveState inactive
     dpkg --purge gpunode
@@ -83,7 +83,7 @@ the_rpm_installs_upgrades_and_erases() {
     upgrade_keeps_everything rpm --reinstall --nodeps gpunode.rpm
     rpm --erase gpunode
     fails pgrep --exact gpunoded
-    test -z "$(find /etc/systemd -name '*gpunode*')"
+    test -z "$(find /etc/systemd -name 'gpunode*.service')"
     test -e /var/lib/gpunode/state.db
     grep 'An edit' /etc/gpunode/gpunode.toml.rpmsave
 }

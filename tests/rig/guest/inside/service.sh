@@ -36,6 +36,7 @@ an_ordinary_user_can_read_but_not_drain() {
     fails as_nobody gpunodectl drain --reason mine
     says 'Access denied' as_nobody busctl call "${NODE[@]}" Drain s mine
     report_has '.verdict == "healthy"'
+    as_nobody busctl --json=short call "${NODE[@]}" Status | jq --exit-status '.data[0] | fromjson | .node == "guest"'
     busctl call "${NODE[@]}" Drain s 'by root'
     as_nobody grep 'by root' /var/lib/gpunode/drained
     gpunodectl resume
@@ -107,6 +108,8 @@ the_daemon_returns_to_a_restarted_bus() {
     systemctl stop dbus.socket dbus.service
     gpunodectl status
     systemctl start dbus.socket dbus.service
-    eventually says '"healthy"' busctl get-property "${NODE[@]}" Verdict
+    eventually busctl call "${NODE[@]}" Drain s 'after the restart'
+    says '"drained"' busctl get-property "${NODE[@]}" Verdict
+    gpunodectl resume
     unit_has gpunoded MainPID "$pid"
 }
