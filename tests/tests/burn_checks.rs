@@ -280,3 +280,12 @@ fn filling_the_memory_gives_power_no_rate() {
         [measurement.work / measurement.working_seconds]
     );
 }
+
+#[test]
+fn compiling_a_kernel_never_counts_against_a_rate() {
+    for test in [Test::GemmFp64, Test::Memory, Test::Power, Test::Pcie] {
+        let measurement = measure(test, 1, &[DeviceFault::SlowJit]);
+        assert!(measurement.work > 0.0, "{test}");
+        assert!(measurement.working_seconds < 1.0, "{test}");
+    }
+}

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Context, Stop,
-    worker::{self, Ending, Launch},
+    worker::{self, Ending, Launch, cuda_environment},
 };
 
 /// The fault is reported only after its retry, so this bounds the delay of a drain.
@@ -136,7 +136,7 @@ impl Attempt<'_> {
         let launch = Launch {
             lane: task.gpus.join(","),
             silence: settings.hang_timeout.0,
-            environment: vec![("CUDA_VISIBLE_DEVICES".into(), task.devices.join(",").into())],
+            environment: cuda_environment(&task.devices.join(",")),
             account: None,
         };
         (task, launch)

@@ -127,7 +127,7 @@ fn reproducer(table: &RouteTable, seed: u64) -> Option<serde_json::Value> {
         Some(json!({
             "route": route.to_string(),
             "source": source::reproducer(wrong, seed)?,
-            "command": format!("{nvcc} {options} reproducer.cu -o reproducer && ./reproducer"),
+            "command": format!("{nvcc} {options} -w reproducer.cu -o reproducer && ./reproducer"),
         }))
     })
 }

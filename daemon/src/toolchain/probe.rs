@@ -16,7 +16,7 @@ use crate::{
     Context, Stop,
     account::Account,
     platform::Platform,
-    worker::{Ending, Launch, Link, Task, supervise},
+    worker::{Ending, Launch, Link, Task, cuda_environment, supervise},
 };
 
 /// Routes of one toolkit, which share a context.
@@ -165,10 +165,8 @@ impl Probe {
     fn launch(&self, context: &Context, trial: &Trial) -> Launch {
         let gpu = trial.subject.gpu.clone().unwrap_or_default();
         let visible = trial.instance.as_ref().unwrap_or(&gpu);
-        let mut environment = vec![
-            ("CUDA_VISIBLE_DEVICES".into(), visible.into()),
-            ("CUDA_CACHE_DISABLE".into(), "1".into()),
-        ];
+        let mut environment = cuda_environment(visible);
+        environment.push(("CUDA_CACHE_DISABLE".into(), "1".into()));
         environment.extend(self.routes.iter().find_map(|(_, code)| match code {
             Code::Cublas(library) => Some(library_path(library)),
             _ => None,

@@ -7,6 +7,8 @@
 mod serve;
 mod supervise;
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use serve::serve_if_worker;
@@ -30,4 +32,13 @@ pub(crate) trait Task: Serialize + DeserializeOwned {
 struct Order<T> {
     task: T,
     account: Option<Account>,
+}
+
+/// For a worker that opens a context on `devices`, which are UUIDs with commas between them.
+pub(crate) fn cuda_environment(devices: &str) -> Vec<(OsString, OsString)> {
+    vec![
+        ("CUDA_VISIBLE_DEVICES".into(), devices.into()),
+        // Workers use one stream, and the other queues would add 0.1 s to each context's life.
+        ("CUDA_DEVICE_MAX_CONNECTIONS".into(), "1".into()),
+    ]
 }

@@ -1,9 +1,9 @@
-// Verifies and rewrites memory in one pass. A block takes a chunk, each thread four 16-byte pairs.
+// Verifies and rewrites memory in one pass. A block takes a chunk, each thread PAIRS 16-byte pairs
+// of words. The including file sets PAIRS.
 
 #include "common.cuh"
 
 constexpr int THREADS = 256;
-constexpr int PAIRS = 4;
 constexpr int CHUNK_WORDS = THREADS * PAIRS * 2;
 // Past this many, counting errors would only slow the pass down.
 constexpr u64 MOST_ERRORS = 1 << 20;

@@ -1,11 +1,17 @@
 // nvrtc: -arch=compute_50
+
+// With more, a pass on Hopper is 5% slower than a copy.
+constexpr int PAIRS = 1;
 #include "chunk.cuh"
+
+// Blocks count into many tallies, since one address takes too few atomics a second.
+constexpr int TALLIES = 256;
 
 struct MemoryPass {
     Span span;
     Pattern expect, write;
     u64 descending;
-    Tally *tally;
+    Tally *tallies;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) memory_pass(const MemoryPass pass) {
@@ -17,11 +23,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) memory_pass(const MemoryPa
         Words found = {};
         load(found, pass.span, first);
         generate(words, pass.expect, pass.span.origin + first);
-        right = verify(found, words, pass.span, first, pass.tally);
+        right = verify(found, words, pass.span, first, pass.tallies);
     }
     if (right && pass.write.kind != NONE) {
         generate(words, pass.write, pass.span.origin + first);
         store(words, pass.span, first);
     }
-    count_words(pass.tally, pass.span, start, CHUNK_WORDS);
+    count_words(&pass.tallies[blockIdx.x % TALLIES], pass.span, start, CHUNK_WORDS);
 }

@@ -1,6 +1,7 @@
 // Loads the arithmetic units and the memory at once. While a chunk is on its way, every warp adds
 // up the same product of two small integer matrices, which is exact and known to the host.
 
+constexpr int PAIRS = 4;
 #include "chunk.cuh"
 
 constexpr int CHUNKS = 16;

@@ -28,7 +28,7 @@ use crate::driver::{self, CudaError};
 
 /// These mirror constants in `kernels/cuda/burn`.
 const THREADS: u32 = 256;
-const CHUNK_WORDS: u64 = PowerPass::BLOCK_WORDS / PowerPass::CHUNKS;
+const MEMORY_BLOCK_WORDS: u64 = 512;
 const CHECKED_COLUMNS: u64 = 32;
 
 macro_rules! ptx {
@@ -64,6 +64,7 @@ pub fn open(ordinal: usize, cublas_dirs: &[PathBuf]) -> Result<Box<dyn Device>> 
         },
         context,
         opened: Instant::now(),
+        modules: RefCell::default(),
         functions: RefCell::default(),
         cublas_dirs: cublas_dirs.to_vec(),
         cublas: OnceCell::new(),
@@ -98,6 +99,7 @@ struct Cuda {
     facts: Facts,
     opened: Instant,
     /// Compiled at first use, since the driver's JIT is much of a quick test's time.
+    modules: RefCell<HashMap<&'static str, sys::CUmodule>>,
     functions: RefCell<HashMap<&'static CStr, sys::CUfunction>>,
     cublas_dirs: Vec<PathBuf>,
     cublas: OnceCell<Result<Cublas>>,
@@ -147,13 +149,23 @@ impl Cuda {
             .map_err(halt)
     }
 
+    fn module(&self, ptx: &'static str) -> Result<sys::CUmodule> {
+        if let Some(&module) = self.modules.borrow().get(ptx) {
+            return Ok(module);
+        }
+        // SAFETY: the PTX ends in a NUL.
+        let module = self.call(|| unsafe { result::module::load_data(ptx.as_ptr().cast()) })?;
+        self.modules.borrow_mut().insert(ptx, module);
+        Ok(module)
+    }
+
     fn function(&self, launch: &Launch) -> Result<sys::CUfunction> {
         if let Some(&function) = self.functions.borrow().get(launch.name) {
             return Ok(function);
         }
-        // SAFETY: the PTX ends in a NUL, and the module stays loaded for the life of the context.
+        let module = self.module(launch.ptx)?;
+        // SAFETY: the module stays loaded for the life of the context.
         let function = self.call(|| unsafe {
-            let module = result::module::load_data(launch.ptx.as_ptr().cast())?;
             let function = result::module::get_function(module, launch.name.into())?;
             if launch.shared_bytes > 48 << 10 {
                 let limit =
@@ -303,7 +315,7 @@ impl Device for Cuda {
                 (Launch::check(c"check_rotated", job.outputs), argument(job))
             }
             Kernel::Memory(job) => {
-                let blocks = job.span.words.div_ceil(CHUNK_WORDS);
+                let blocks = job.span.words.div_ceil(MEMORY_BLOCK_WORDS);
                 (
                     Launch::new(ptx!("memory"), c"memory_pass", blocks),
                     argument(job),

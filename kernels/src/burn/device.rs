@@ -247,7 +247,12 @@ pub struct MemoryPass {
     pub expect: Pattern,
     pub write: Pattern,
     pub descending: u64,
-    pub tally: u64,
+    /// The first has the wrong words, and all of them together the number checked.
+    pub tallies: u64,
+}
+
+impl MemoryPass {
+    pub(super) const TALLIES: u64 = 256;
 }
 
 /// Each block records one more than the number of its SM, and then a signature for each unit.

@@ -43,6 +43,8 @@ pub(super) fn run(trial: &mut Trial<'_>, precision: Precision) -> Result<()> {
             memory.region,
             derive(trial.seed, generation),
         )?;
+        // The first round loads the kernels, which must not count against the rate.
+        invariant &= rounds.run(trial, 1, &mut |_| Ok(()))? == Agreement::BitForBit;
         trial.start_work()?;
         let stale = trial.seconds() + FRESH_INPUTS_SECONDS;
         loop {
@@ -269,8 +271,7 @@ impl<'a> Rounds<'a> {
         for output in [first.exact_c, first.full_c, first.rotated_c] {
             device.fill(output, POISON)?;
         }
-        // Loads the library's kernel for this shape, into outputs that are poisoned before use.
-        device.multiply(self.slots[1].products(self.precision, self.shape)[1])
+        Ok(())
     }
 
     fn answer_bytes(shape: Shape) -> u64 {

@@ -5,7 +5,7 @@ use gpunode_core::{burn::Mismatch, text::counted};
 use super::{
     device::{Device, Kernel, MemoryPass, PowerPass, Region, Result, Span, Tally},
     pattern::{Pattern, derive},
-    trial::{Allocation, Pacer, Trial, read_bits, read_tally, size},
+    trial::{Allocation, Pacer, Trial, read_bits, read_words, size},
 };
 
 /// The first of a cycle's patterns, which are all that `quick` writes. With them, every bit has
@@ -78,16 +78,16 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 /// Runs memory kernels and judges what they found.
 pub(super) struct Checker<'a> {
     device: &'a dyn Device,
-    tally: Allocation<'a>,
+    tallies: Allocation<'a>,
 }
 
 impl<'a> Checker<'a> {
     /// Also loads the kernel, which later might find no memory left.
     pub(super) fn new(device: &'a dyn Device) -> Result<Self> {
-        let tally = Allocation::new(device, Tally::BYTES)?;
-        let checker = Self { device, tally };
+        let tallies = Allocation::new(device, MemoryPass::TALLIES * Tally::BYTES)?;
+        let checker = Self { device, tallies };
         checker.pass(
-            checker.tally.region.slice(0, 16),
+            checker.tallies.region.slice(0, 16),
             Pattern::NONE,
             Pattern::NONE,
         )?;
@@ -106,21 +106,24 @@ impl<'a> Checker<'a> {
         write: Pattern,
         descending: bool,
     ) -> Result<()> {
-        let tally = self.tally.region;
-        self.device.fill(tally, 0)?;
+        let tallies = self.tallies.region;
+        self.device.fill(tallies, 0)?;
         self.device.launch(Kernel::Memory(MemoryPass {
             span,
             expect,
             write,
             descending: descending.into(),
-            tally: tally.address,
+            tallies: tallies.address,
         }))?;
-        verify(
-            self.device,
-            span,
-            expect,
-            read_tally(self.device, tally.address)?,
-        )
+        let words = read_words(self.device, tallies)?;
+        let each = words
+            .chunks(Tally::BYTES as usize / 8)
+            .map(Tally::from_words);
+        let tally = Tally {
+            checked: each.fold(0, |sum, tally| sum.wrapping_add(tally.checked)),
+            ..Tally::from_words(&words)
+        };
+        verify(self.device, span, expect, tally)
     }
 }
 

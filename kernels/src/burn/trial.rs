@@ -6,7 +6,7 @@ use gpunode_core::burn::{Halt, Measurement, Step};
 
 use super::{
     Pulse,
-    device::{Device, Region, Result, Tally},
+    device::{Device, Region, Result},
     peak,
 };
 
@@ -195,14 +195,6 @@ pub(super) fn read_bits(device: &dyn Device, address: u64, bytes: u64) -> Result
     let mut bits = [0; 8];
     device.read(address, &mut bits[..bytes as usize])?;
     Ok(u64::from_le_bytes(bits))
-}
-
-pub(super) fn read_tally(device: &dyn Device, address: u64) -> Result<Tally> {
-    let bytes = Tally::BYTES;
-    Ok(Tally::from_words(&read_words(
-        device,
-        Region { address, bytes },
-    )?))
 }
 
 pub(super) fn size(bytes: u64) -> String {

@@ -53,6 +53,8 @@ pub enum DeviceFault {
     Hang,
     /// The worker dies when it loads cuBLAS.
     LibraryCrash,
+    /// Each kernel's first launch takes a second longer.
+    SlowJit,
     NoCublas,
     /// A process that NVML does not show holds most of the memory.
     MemoryTaken,

@@ -22,7 +22,7 @@ pub(super) fn run(memory: &Memory, facts: &Facts, kernel: Kernel, faults: &[Devi
         Kernel::Memory(job) => {
             let blind = faults.contains(&DeviceFault::BlindCheck);
             let expect = if blind { Pattern::NONE } else { job.expect };
-            verify_and_write(memory, job.span, expect, job.write, job.tally);
+            verify_and_write(memory, job.span, expect, job.write, job.tallies);
             let accesses = [job.expect, job.write]
                 .into_iter()
                 .filter(|&one| one != Pattern::NONE);

@@ -9,7 +9,9 @@ mod memory;
 mod product;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    mem::{Discriminant, discriminant},
     path::PathBuf,
     rc::Rc,
     thread,
@@ -80,6 +82,7 @@ struct CpuDevice {
     clock: Cell<f64>,
     opened: Instant,
     rested: Cell<Instant>,
+    launched: RefCell<HashSet<Discriminant<Kernel>>>,
 }
 
 impl CpuDevice {
@@ -114,6 +117,7 @@ impl CpuDevice {
             clock: Cell::new(0.0),
             opened: Instant::now(),
             rested: Cell::new(Instant::now()),
+            launched: RefCell::default(),
         })
     }
 
@@ -232,7 +236,11 @@ impl Device for CpuDevice {
     }
 
     fn launch(&self, kernel: Kernel) -> Result<()> {
-        self.perform(|faults| kernels::run(&self.memory, &self.facts, kernel, faults))
+        let first = self.launched.borrow_mut().insert(discriminant(&kernel));
+        self.perform(|faults| {
+            let compiling = first && faults.contains(&DeviceFault::SlowJit);
+            f64::from(compiling) + kernels::run(&self.memory, &self.facts, kernel, faults)
+        })
     }
 
     fn spin(&self, spin: Spin, go_on: &mut dyn FnMut() -> bool) -> Result<()> {
