@@ -1,14 +1,14 @@
 //! Prints the reports of a simulated fleet, for `tests/bench/compare`.
 //!
-//! `fleet-bench NODES [SPREAD-PERCENT [TEMPLATE]]`. In every tenth node GPU 3 computes 8% slower.
-//! TEMPLATE is a real report, whose first GPU gives each GPU here its real size.
+//! `fleet-bench NODES [SPREAD-PERCENT [status|diag]]`. In every tenth node GPU 3 computes 8% slower.
+//! With the last word, the reports have the checks, tests and size of that command on real GPUs.
 
 #[path = "../tests/fleet/mod.rs"]
 mod fleet;
 
 use std::io::{BufWriter, Write, stdout};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use gpunode_core::{
     finding::{Check, Subject},
     fleet::wrap,
@@ -23,10 +23,7 @@ fn main() -> Result<()> {
     if let Some(percent) = arguments.next() {
         fleet.spread = percent.parse::<f64>()? / 100.0;
     }
-    let template: Report = match arguments.next() {
-        Some(file) => serde_json::from_slice(&std::fs::read(file)?)?,
-        None => Report::default(),
-    };
+    let template = template(arguments.next().as_deref())?;
     let mut output = BufWriter::new(stdout().lock());
     for number in 1..=nodes {
         let mut report = fleet.node(number);
@@ -37,6 +34,20 @@ fn main() -> Result<()> {
         writeln!(output, "{}", wrap(&serde_json::to_string(&report)?))?;
     }
     Ok(output.flush()?)
+}
+
+fn template(command: Option<&str>) -> Result<Report> {
+    let mut real: Report = serde_json::from_str(include_str!("../data/h200-standard.json"))?;
+    match command {
+        None => real = Report::default(),
+        Some("diag") => {}
+        Some("status") => real.tests.iter_mut().for_each(|test| {
+            test.series.clear();
+            test.evidence.clear();
+        }),
+        Some(other) => bail!("{other:?} is neither status nor diag"),
+    }
+    Ok(real)
 }
 
 fn fill_in(report: &mut Report, template: &Report) {

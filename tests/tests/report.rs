@@ -104,6 +104,23 @@ fn a_run_shows_its_verdict_first_and_then_every_kind_of_evidence() {
 }
 
 #[test]
+fn a_real_run_has_all_its_sms_shapes_and_routes() {
+    let page = page(include_str!("../data/h200-standard.json"), &[]);
+    assert_eq!(page.matches(r#"<span class="pass">"#).count(), 132);
+    assert_eq!(page.matches("<circle").count(), 23);
+    assert_in_order(
+        &page,
+        &[
+            "NVIDIA H200",
+            ">4076</td>",
+            "CUDA 13.0 in",
+            "nvcc-ptx-debug",
+            "Not run: shmoo.",
+        ],
+    );
+}
+
+#[test]
 fn a_later_status_keeps_the_shmoo_grid_of_an_earlier_diag() {
     let rig = Rig::new(1);
     rig.node.set_reading(0, "sm-clocks", "1980 345").unwrap();

@@ -41,7 +41,7 @@ pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
     }
     let points = || curves.iter().flatten();
     let (low, high) = extremes(points().map(size));
-    let (low, high) = (low.floor(), high.ceil().max(low.floor() + 1.0));
+    let (low, high) = (low.floor(), high.max(low.floor() + 1.0));
     let order = |power: i32| (f64::from(power), 2_f64.powi(power).to_string());
     let plot = Plot {
         width: 520.0,
@@ -49,10 +49,16 @@ pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
         x: Axis::marked(low, high, (low as i32..=high as i32).map(order).collect()),
         y: Axis::around(points().map(|point| point.tflops).chain([0.0]), 0.0, 4),
     };
+    let has_odd_side =
+        |SweepPoint { shape, .. }: &SweepPoint| (shape.m | shape.n | shape.k) % 2 == 1;
     let marks = html! {
         @for (unit, curve) in units.iter().zip(&curves) {
-            @let run = Vec::from_iter(curve.iter().map(|point| (size(point), point.tflops)));
-            (plot.line(&[run], &unit.colour, &unit.name))
+            // cuBLAS has slower kernels for odd sides, and one line through both would be a saw.
+            @for (is_odd, style) in [(false, ""), (true, "dashed")] {
+                @let points = curve.iter().filter(|point| has_odd_side(point) == is_odd);
+                @let run = Vec::from_iter(points.map(|point| (size(point), point.tflops)));
+                g.(style) { (plot.line(&[run], &unit.colour, &unit.name)) }
+            }
             @for point in curve {
                 circle.(unit.colour) cx=(plot.x(size(point))) cy=(plot.y(point.tflops)) r="2.5" {
                     title { (unit.name) ", " (point.shape) ": " (significant(point.tflops)) " TFLOP/s" }
@@ -64,7 +70,7 @@ pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
         section {
             h2 { "FP64 rate against size" }
             (legend(&units))
-            figure { figcaption { "TFLOP/s" } (plot.draw("FP64 rate against size", &html! {}, &marks)) }
+            figure { figcaption { "TFLOP/s; dashed for shapes with an odd side" } (plot.draw("FP64 rate against size", &html! {}, &marks)) }
             p.axis { "Order of a square product of the same work" }
         }
     }
@@ -105,7 +111,7 @@ fn sm_map(names: &str, outcome: Outcome, map: &SmMap) -> Markup {
             }
             .sms {
                 @for sm in all {
-                    span.fail[faulty.contains(sm)].pass[is_whole && !faulty.contains(sm)] { (sm) }
+                    span.(if faulty.contains(sm) { "fail" } else if is_whole { "pass" } else { "skipped" }) { (sm) }
                 }
             }
         }
