@@ -27,9 +27,11 @@ const FLOOD_LINES: u32 = 800_000;
 const KILLS: usize = 500;
 const CLIENTS: usize = 100;
 
+type Measure = fn(&Stage) -> Result<String>;
+
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let rows: [(&str, fn(&Stage) -> Result<String>); 5] = [
+    let rows: [(&str, Measure); 5] = [
         ("latency", record_to_verdict),
         ("status", status_time),
         ("flood", flood),
