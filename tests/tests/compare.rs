@@ -272,12 +272,15 @@ fn a_report_in_several_lines_is_read_with_any_label_and_however_srun_cuts_it() {
         result.detail = r#"},{"name":"#.repeat(200) + "},{";
     }
     let plain = lines(&reports);
-    let each = Vec::from_iter(plain.lines().map(wrap));
+    let mut each = Vec::from_iter(plain.lines().map(wrap));
     let wanted = compare(&plain, &[])
         .exits(1)
         .says("1 of 3 nodes stands out\n")
         .stdout;
     assert_eq!(compare(each.join("\n"), &[]).stdout, wanted);
+    let spaces = " ".repeat(1024 - (each[0].len() - each[0].rfind('\n').unwrap() - 1) % 1024);
+    // Its last piece from srun is a full one.
+    each[0] = each[0].replace(r#""expires":"#, &format!(r#""expires":{spaces}"#));
     let comma_alone = each[0].find('\n').unwrap() - 1;
     for width in [1024, 1025, comma_alone, usize::MAX] {
         let labelled = interleaved(&each, width, |rank| rank.to_string());

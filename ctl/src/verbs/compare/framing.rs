@@ -13,9 +13,10 @@ use gpunode_core::{
     text::{one_line, shorten},
 };
 
-/// Twenty times the report of a burn-in on 8 GPUs.
+/// Many times the report of a burn-in on 8 GPUs.
 const REPORT_LIMIT: usize = 64 << 20;
 const CHUNK: usize = 64 << 10;
+const SRUN_PIECE: usize = 1024;
 
 /// Text that should hold a report, or several.
 pub(super) struct Piece {
@@ -30,7 +31,8 @@ struct Open {
     text: String,
     first_length: usize,
     indented: bool,
-    wrapped: bool,
+    /// Whether its lines were broken by `--json` or srun, so that its end shows without counting.
+    is_broken_up: bool,
     depth: i64,
     in_string: bool,
     escaped: bool,
@@ -43,7 +45,7 @@ impl Open {
             text: String::new(),
             first_length: first.len(),
             indented: first.trim() == "{",
-            wrapped: is_wrapped(first),
+            is_broken_up: is_wrapped(first) || first.len() == SRUN_PIECE,
             depth: 0,
             in_string: false,
             escaped: false,
@@ -53,11 +55,13 @@ impl Open {
     /// Gives whether that was the end.
     fn push(&mut self, text: &str) -> bool {
         self.text.push_str(text);
-        if self.wrapped {
-            return text.ends_with('}');
+        if self.is_broken_up {
+            // A full piece can end in a brace by chance. If it was the last, the next report or the
+            // end of the stream closes this one.
+            return text.ends_with('}') && text.len() != self.first_length;
         }
         let (mut depth, mut in_string, mut escaped) = (self.depth, self.in_string, self.escaped);
-        // Free of branches, since every byte from srun comes through here.
+
         for byte in text.bytes() {
             in_string ^= (byte == b'"') & !escaped;
             escaped = (byte == b'\\') & !escaped;
