@@ -80,18 +80,23 @@ device_nodes_follow_a_driver_reload() {
     report_has '.pause == null'
 }
 
+# No event is queued, and no request that 90-gpunode.rules made is left.
+udev_is_done() {
+    udevadm settle && [[ -z $(systemctl list-units --no-legend 'run-*.service') ]]
+}
+
 an_unloaded_driver_stays_unloaded() {
+    eventually udev_is_done
     udevadm control --stop-exec-queue
     rmmod nvidia_uvm nvidia
     modprobe nvidia
     rmmod nvidia
     udevadm control --start-exec-queue
-    udevadm settle
-    no_request_waits() { [[ -z $(systemctl list-units --no-legend 'run-*.service') ]]; }
-    eventually no_request_waits
+    eventually udev_is_done
     fails grep ^nvidia /proc/modules
     modprobe nvidia
     eventually grep ^nvidia_uvm /proc/modules
+    eventually udev_is_done
 }
 
 # Prints the pid of the worker that reads the driver's files.
