@@ -54,11 +54,15 @@ after_first_install() {
     start_services
 }
 
-after_upgrade() {
+notice_changed_files() {
     update_catalog
     systemd_runs || return 0
     systemctl daemon-reload || true
-    if may_start gpunoded.service; then
+}
+
+after_upgrade() {
+    notice_changed_files
+    if systemd_runs && may_start gpunoded.service; then
         briefly systemctl try-restart gpunoded.service
     fi
 }

@@ -41,6 +41,12 @@ if [ "$1" = 0 ]; then
     disable_services
 fi
 
+%postun
+%include %{work}/services.sh
+if [ "$1" = 0 ]; then
+    notice_changed_files
+fi
+
 %files -f %{work}/rpm-files
 
 %changelog

@@ -48,7 +48,8 @@ removing_keeps_the_state_for_the_next_installation() {
 purging_deletes_the_state() {
     test -e /var/lib/gpunode/state.db
     dpkg --purge gpunode
-    test -z "$(find /etc /run/gpunode* /usr /var/lib -name '*gpunode*' ! -name '*.service.d' 2>/dev/null)"
+    unit_has gpunoded LoadState not-found
+    test -z "$(find /etc /run/gpunode* /usr /var/lib/gpunode* -name '*gpunode*' ! -name '*.service.d' 2>/dev/null)"
 }
 
 installing_links_the_nodes_and_does_not_wait_for_a_slow_start() {
@@ -83,6 +84,7 @@ the_rpm_installs_upgrades_and_erases() {
     upgrade_keeps_everything rpm --reinstall --nodeps gpunode.rpm
     rpm --erase gpunode
     fails pgrep --exact gpunoded
+    unit_has gpunoded LoadState not-found
     test -z "$(find /etc/systemd -name 'gpunode*.service')"
     test -e /var/lib/gpunode/state.db
     grep 'An edit' /etc/gpunode/gpunode.toml.rpmsave
