@@ -277,6 +277,18 @@ fn wrong_peer_copies_blame_their_sender() {
 }
 
 #[test]
+fn a_cuda_error_among_peers_blames_only_the_gpus_at_work() {
+    let report = diag(&rig(&[&[], &[DeviceFault::CudaError(719)], &[]]), "peer", 1);
+    let blames = [0, 1, 2].map(|gpu| blame(result(&report, Test::Peer, gpu)));
+    assert_eq!(blames, [None, Some(Blame::Hardware), None]);
+    assert_is(
+        result(&report, Test::Peer, 2),
+        Outcome::Skipped,
+        "another GPU",
+    );
+}
+
+#[test]
 fn a_watchdog_is_a_fault_of_the_configuration() {
     let rig = rig(&[&[]]);
     rig.node.set_reading(0, "kernel-timeout", 1).unwrap();
@@ -322,15 +334,17 @@ fn ctrl_c_leaves_no_worker_and_no_pass() {
 
 #[test]
 fn a_process_that_comes_to_the_gpu_ends_the_test() {
-    let rig = rig(&[&[]]);
-    let (client, _) = start_long_test(&rig);
-    rig.node.make_busy(0).unwrap();
-    let report = report_of(client);
-    for test in [Test::Memory, Test::Pcie] {
-        assert_is(
-            result(&report, test, 0),
-            Outcome::Skipped,
-            "another process",
-        );
+    for processes in ["compute-processes", "graphics-processes"] {
+        let rig = rig(&[&[]]);
+        let (client, _) = start_long_test(&rig);
+        rig.node.set_reading(0, processes, 1).unwrap();
+        let report = report_of(client);
+        for test in [Test::Memory, Test::Pcie] {
+            assert_is(
+                result(&report, test, 0),
+                Outcome::Skipped,
+                "another process",
+            );
+        }
     }
 }

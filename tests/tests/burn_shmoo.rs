@@ -6,7 +6,10 @@ mod rig;
 
 use std::process::{Child, Stdio};
 
-use gpunode_core::{finding::Outcome, job::Test};
+use gpunode_core::{
+    finding::{Clears, Outcome},
+    job::Test,
+};
 use gpunode_sim::{
     cpu_device::DeviceFault,
     stage::{Daemon, eventually},
@@ -68,6 +71,21 @@ fn it_maps_where_a_card_is_unstable_and_unlocks_the_clocks() {
     rig.ctl(&["diag", "--attach"])
         .says("             SM 345  SM 1305  SM 1980\nmemory 2619  pass    pass     FAIL");
     assert!(!locked(&rig));
+}
+
+#[test]
+fn only_a_wrong_answer_asks_for_a_new_card() {
+    for (fault, replace) in [
+        (DeviceFault::UnstableAbove { sm_mhz: 1500 }, true),
+        (DeviceFault::CudaError(999), false),
+    ] {
+        let (rig, _daemon) = drained_node();
+        rig.node.plant(0, fault).unwrap();
+        let report = rig.ctl(&SHMOO).exits(1).report();
+        let advice = report.tests[0].advice.as_ref().unwrap();
+        assert_eq!(advice.action.contains("replace"), replace, "{advice:?}");
+        assert_eq!(advice.clears, Clears::Operator);
+    }
 }
 
 #[test]

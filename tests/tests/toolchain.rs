@@ -4,7 +4,7 @@
 
 mod rig;
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink, thread};
 
 use gpunode_core::{
     finding::{Blame, Outcome},
@@ -15,6 +15,7 @@ use gpunode_core::{
 use gpunode_sim::{
     cpu_probes::{Effect, Plant},
     node::SimNode,
+    stage::eventually,
 };
 use gpunoded::platform::Platform;
 use rig::{Rig, Run};
@@ -204,6 +205,36 @@ fn our_own_crash_and_a_busy_gpu_blame_no_one() {
     let results = diag(&rig, &[], 3);
     assert!(results[0].interrupted && results[1].interrupted);
     assert_eq!(verdict(&results[2]), (Outcome::Unknown, None));
+}
+
+#[test]
+fn a_process_that_comes_while_the_toolkit_compiles_gets_the_gpu() {
+    let rig = with_toolkit(1);
+    let arrived = rig.node.path("/arrived");
+    let nvcc = format!(
+        r#"until [ -e {arrived:?} ]; do touch ../compiling; sleep 0.05; done
+for output; do :; done; touch "$output""#
+    );
+    rig.node
+        .install_script(&format!("{CUDA}/bin/nvcc"), &nvcc)
+        .unwrap();
+    let scratch = rig.node.path("/var/scratch");
+    fs::create_dir_all(&scratch).unwrap();
+    rig.configure(&format!("[toolchain]\nscratch-dir = {scratch:?}"));
+    let compiling = || {
+        fs::read_dir(&scratch)
+            .unwrap()
+            .flatten()
+            .find(|run| run.path().join("compiling").exists())
+    };
+    let results = thread::scope(|scope| {
+        let diag = scope.spawn(|| diag(&rig, &[], 3));
+        eventually(compiling).unwrap();
+        rig.node.make_busy(0).unwrap();
+        fs::write(&arrived, "").unwrap();
+        diag.join().unwrap()
+    });
+    assert!(results[0].interrupted, "{}", results[0].detail);
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod attempt;
 mod clocks;
 mod progress;
 mod runner;
-mod sensors;
+pub(crate) mod sensors;
 mod shmoo;
 mod task;
 

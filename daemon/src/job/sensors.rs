@@ -6,23 +6,46 @@ use nvml_wrapper::{
     enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor},
 };
 
+use crate::platform::Platform;
+
 /// The GPUs of one worker that NVML answers for.
-pub(super) struct Sensors<'a> {
+pub(crate) struct Sensors<'a> {
     gpus: Vec<Device<'a>>,
+    /// The survey has judged these, and a display server does not keep a GPU from being tested.
+    drawing_before: Vec<u32>,
+}
+
+pub(crate) fn start_nvml(platform: &dyn Platform) -> Option<Nvml> {
+    let library = platform.nvml_library();
+    Nvml::builder().lib_path(library.as_os_str()).init().ok()
+}
+
+fn drawing(gpu: &Device<'_>) -> impl Iterator<Item = u32> {
+    let processes = gpu.running_graphics_processes().unwrap_or_default();
+    processes.into_iter().map(|process| process.pid)
 }
 
 impl<'a> Sensors<'a> {
-    pub(super) fn new(nvml: Option<&'a Nvml>, uuids: &[String]) -> Self {
+    pub(crate) fn new(nvml: Option<&'a Nvml>, uuids: &[String]) -> Self {
         let find = |uuid: &String| nvml?.device_by_uuid(uuid.as_str()).ok();
+        let gpus = Vec::from_iter(uuids.iter().filter_map(find));
         Self {
-            gpus: uuids.iter().filter_map(find).collect(),
+            drawing_before: gpus.iter().flat_map(drawing).collect(),
+            gpus,
         }
     }
 
-    /// The most processes that compute on any one GPU. They are counted, since their numbers may
-    /// belong to another pid namespace.
-    pub(super) fn processes(&self) -> Option<usize> {
-        let count = |gpu: &Device<'_>| Some(gpu.running_compute_processes().ok()?.len());
+    /// The most processes that compute, or have begun to draw, on any one GPU. They are counted,
+    /// since their numbers may belong to another pid namespace.
+    pub(crate) fn processes(&self) -> Option<usize> {
+        let count = |gpu: &Device<'_>| {
+            let computing = gpu.running_compute_processes().ok()?;
+            let is_new = |pid: &u32| {
+                !self.drawing_before.contains(pid)
+                    && computing.iter().all(|process| process.pid != *pid)
+            };
+            Some(computing.len() + drawing(gpu).filter(is_new).count())
+        };
         self.gpus.iter().filter_map(count).max()
     }
 

@@ -14,10 +14,13 @@ use std::{
 
 use gpunode_core::burn::{Clocks, Halt, Measurement, Reading, Step, rate_metric};
 use gpunode_kernels::burn::{self, Pulse, device::Device};
-use nvml_wrapper::Nvml;
+
 use serde::{Deserialize, Serialize};
 
-use super::{clocks::Lock, sensors::Sensors};
+use super::{
+    clocks::Lock,
+    sensors::{Sensors, start_nvml},
+};
 use crate::{
     platform::Platform,
     worker::{Link, Task},
@@ -60,8 +63,7 @@ impl Task for Burn {
     type Update = Update;
 
     fn run(self, platform: &dyn Platform, link: &Link<Update>) {
-        let library = platform.nvml_library();
-        let nvml = Nvml::builder().lib_path(library.as_os_str()).init().ok();
+        let nvml = start_nvml(platform);
         let sensors = Sensors::new(nvml.as_ref(), &self.gpus);
         let mut versions = BTreeMap::from([("gpunode".into(), env!("CARGO_PKG_VERSION").into())]);
         let driver = nvml

@@ -15,6 +15,7 @@ use super::compile::library_path;
 use crate::{
     Context, Stop,
     account::Account,
+    job::sensors::{Sensors, start_nvml},
     platform::Platform,
     worker::{Ending, Launch, Link, Task, cuda_environment, supervise},
 };
@@ -25,10 +26,13 @@ pub(super) struct Probe {
     pub seed: u64,
     pub toolkit: Option<Toolkit>,
     pub routes: Vec<(Method, Code)>,
+    /// The GPU to leave when another process comes. MIG instances are probed side by side, so none.
+    pub alone_on: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Update {
+    Taken,
     NotOpened(CudaError),
     /// A table with no routes yet.
     Opened(RouteTable),
@@ -45,10 +49,18 @@ impl Task for Probe {
         thread::scope(|scope| {
             // The host works out its answers while the context starts.
             scope.spawn(|| LazyLock::force(&kernels));
+            let nvml = start_nvml(platform);
+            let sensors = Sensors::new(nvml.as_ref(), self.alone_on.as_slice());
+            if sensors.processes() > Some(0) {
+                return link.send(&Update::Taken);
+            }
             match platform.open_for_probes() {
                 Ok(device) => {
                     link.send(&Update::Opened(describe(platform, device.as_ref())));
-                    self.run_routes(device.as_ref(), &kernels, link);
+                    // A container's NVML may not list this process.
+                    let own = sensors.processes().map_or(1, |count| count.min(1));
+                    let taken = || sensors.processes() > Some(own);
+                    self.run_routes(device.as_ref(), &kernels, link, taken);
                 }
                 Err(error) => link.send(&Update::NotOpened(error)),
             }
@@ -71,6 +83,7 @@ impl Probe {
         Self {
             seed,
             toolkit: None,
+            alone_on: None,
             routes: vec![(Method::DriverJit, Code::Embedded)],
         }
     }
@@ -80,8 +93,14 @@ impl Probe {
         device: &dyn Device,
         kernels: &LazyLock<Suite, impl FnOnce() -> Suite>,
         link: &Link<Update>,
+        taken: impl Fn() -> bool,
     ) {
-        let stopped = || link.stop.requested();
+        let stopped = || {
+            if taken() {
+                link.stop.request();
+            }
+            link.stop.requested()
+        };
         for (method, code) in self.routes.iter().take_while(|_| !stopped()) {
             let mut families = Vec::new();
             let outcome = device.load(code).and_then(|program| {
@@ -110,6 +129,11 @@ impl Probe {
 
     /// Adds every route to `trial`, in as many workers as that takes, or gives it an obstacle.
     pub(super) fn carry_out(mut self, context: &Context, trial: &mut Trial, stop: &Stop) {
+        self.alone_on = trial
+            .subject
+            .gpu
+            .clone()
+            .filter(|_| trial.instance.is_none());
         while !self.routes.is_empty() && trial.obstacle.is_none() {
             let before = self.routes.len();
             let (ending, stage) = self.supervise(context, trial, stop);
@@ -147,6 +171,9 @@ impl Probe {
         let (mut stage, mut finished) = (None, 0);
         let launch = self.launch(context, trial);
         let ending = supervise(context, self, &launch, stop, |update| match update {
+            Update::Taken => {
+                trial.obstacle = Some(Obstacle::Interrupted("the GPU is in use".into()))
+            }
             Update::NotOpened(error) => trial.obstacle = Some(self.not_opened(&error)),
             Update::Opened(mut table) => {
                 table.routes = std::mem::take(&mut trial.table.routes);

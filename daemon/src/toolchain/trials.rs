@@ -132,6 +132,7 @@ fn run_toolkits(
                 seed,
                 toolkit: Some(installation.toolkit.clone()),
                 routes: loadable_routes(installation, &builds, trial),
+                alone_on: None,
             };
             probe.carry_out(context, trial, stop);
             trial.table.routes[first..].sort_by_key(|route| route.method);

@@ -126,13 +126,23 @@ fn usable_majors(facts: &Facts) -> impl Iterator<Item = u32> {
     (11..=(facts.cuda_version / 1000).min(newest)).rev()
 }
 
+/// The first version with code for this GPU: those of CUDA 12.8 and 11.8. An older one would spend
+/// many minutes in the JIT, which looks like a hung GPU.
+fn oldest_usable_version(facts: &Facts) -> usize {
+    match facts.compute_capability {
+        (10.., _) => 120_800,
+        (9, _) | (8, 9) => 111_100,
+        _ => 0,
+    }
+}
+
 impl Cublas {
     pub(super) fn load(device: &dyn Device, dirs: &[PathBuf]) -> Result<Self> {
         let mut trouble = String::new();
         for dir in dirs {
             for major in usable_majors(device.facts()) {
                 let file = dir.join(format!("libcublasLt.so.{major}"));
-                match Self::start(&file) {
+                match Self::start(&file, device.facts()) {
                     Ok(Some(mut cublas)) => {
                         cublas.workspace = device.allocate(WORKSPACE_BYTES as u64)?.address;
                         return Ok(cublas);
@@ -144,12 +154,12 @@ impl Cublas {
         }
         let major = usable_majors(device.facts()).next().unwrap_or(12);
         Err(Halt::Unsupported(format!(
-            "no cuBLAS that suits this driver and GPU{trouble}: install libcublas-{major}-0 or a later {major}.x, or set tests.cublas-dir"
+            "no cuBLAS that suits this driver and GPU{trouble}: install the latest libcublas-{major}-x package, or set tests.cublas-dir"
         )))
     }
 
     /// `None` if there is no such file.
-    fn start(file: &Path) -> std::result::Result<Option<Self>, String> {
+    fn start(file: &Path, facts: &Facts) -> std::result::Result<Option<Self>, String> {
         // SAFETY: loading cuBLAS runs only NVIDIA's own initialisers.
         let library = match unsafe { Library::new(file) } {
             Ok(library) => Box::leak(Box::new(library)),
@@ -157,20 +167,25 @@ impl Cublas {
             Err(_) => return Ok(None),
         };
         let functions = Functions::find(library).map_err(|error| error.to_string())?;
+        // SAFETY: the call takes no arguments.
+        let version = unsafe { (functions.version)() };
+        let name = format!(
+            "cuBLAS {}.{}.{}",
+            version / 10_000,
+            version / 100 % 100,
+            version % 100
+        );
+        if version < oldest_usable_version(facts) {
+            return Err(format!("{name} is older than this GPU"));
+        }
         let mut handle = null_mut();
         // SAFETY: the pointer is to a live handle.
-        let (status, version) =
-            unsafe { ((functions.create)(&raw mut handle), (functions.version)()) };
+        let status = unsafe { (functions.create)(&raw mut handle) };
         checked(status).map_err(|halt| halt.to_string())?;
         Ok(Some(Self {
             functions,
             handle,
-            name: format!(
-                "cuBLAS {}.{}.{}",
-                version / 10_000,
-                version / 100 % 100,
-                version % 100
-            ),
+            name,
             workspace: 0,
             plan: RefCell::default(),
         }))
@@ -328,5 +343,18 @@ mod tests {
         assert_eq!(majors(13_000, (9, 0)), [13, 12, 11]);
         assert_eq!(majors(12_080, (9, 0)), [12, 11]);
         assert_eq!(majors(13_000, (7, 0)), [12, 11]);
+    }
+
+    #[test]
+    fn a_library_older_than_the_gpu_is_passed_over() {
+        let suits = |version, compute_capability| {
+            version
+                >= oldest_usable_version(&Facts {
+                    compute_capability,
+                    ..Facts::default()
+                })
+        };
+        assert!(suits(110_704, (8, 0)) && suits(111_103, (9, 0)) && suits(120_803, (12, 0)));
+        assert!(!suits(110_704, (8, 9)) && !suits(110_704, (9, 0)) && !suits(120_604, (10, 0)));
     }
 }

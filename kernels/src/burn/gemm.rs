@@ -85,15 +85,16 @@ fn describe(trial: &mut Trial<'_>, rounds: &Rounds<'_>, invariant: bool) {
 /// From large to small. The check reads and poisons C whatever K is, so K is as long as it takes
 /// to keep that cheap.
 fn shapes(precision: Precision) -> impl Iterator<Item = Shape> {
-    let k = match precision {
-        Precision::Fp32 => 1 << 13,
-        Precision::Fp64 | Precision::Tf32 => 1 << 15,
-        _ => 1 << 16,
+    let (side, k) = match precision {
+        Precision::Fp64 => (1 << 13, 1 << 13),
+        Precision::Fp32 => (1 << 12, 1 << 13),
+        Precision::Tf32 => (1 << 12, 1 << 15),
+        _ => (1 << 12, 1 << 16),
     };
     std::iter::successors(
         Some(Shape {
-            m: 4096,
-            n: 4096,
+            m: side,
+            n: side,
             k,
         }),
         |&Shape { m, n, k }| match m {

@@ -65,8 +65,9 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     );
     trial.metric("load_steps", steps.into());
     trial.measured.coverage = format!(
-        "every sum and {} of memory verified, with {steps} load steps",
-        size(tested)
+        "every sum and {} of memory verified, with {}",
+        size(tested),
+        counted(steps as usize, "load step")
     );
     Ok(())
 }

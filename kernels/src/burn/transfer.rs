@@ -107,13 +107,15 @@ pub(super) fn run_peer(trial: &mut Trial<'_>, devices: &[Box<dyn Device>]) -> Re
         .map(|device| buffer_bytes(device.as_ref()))
         .min()
         .unwrap_or(0);
-    let ports: Vec<Port<'_>> = devices
-        .iter()
-        .map(|device| Port::new(device.as_ref(), bytes))
-        .collect::<Result<_>>()?;
+    let mut ports = Vec::new();
+    for (place, device) in devices.iter().enumerate() {
+        trial.measured.peers_at_work = vec![place];
+        ports.push(Port::new(device.as_ref(), bytes)?);
+    }
     for (from, port) in ports.iter().enumerate() {
         for to in (0..ports.len()).filter(|&to| to != from) {
             trial.pulse()?;
+            trial.measured.peers_at_work = vec![from, to];
             let direct = port.device.connect(to)?;
             let copy = PeerCopy {
                 from,
@@ -131,7 +133,9 @@ pub(super) fn run_peer(trial: &mut Trial<'_>, devices: &[Box<dyn Device>]) -> Re
     for round in 0.. {
         let ended = (0..pairs).try_for_each(|pair| {
             let pattern = Pattern::random(derive(trial.seed, (round * pairs + pair) as u64));
-            copy_between(&ports, &mut trial.measured.peer_copies[pair], pattern)?;
+            let copy = &mut trial.measured.peer_copies[pair];
+            trial.measured.peers_at_work = vec![copy.from, copy.to];
+            copy_between(&ports, copy, pattern)?;
             trial.measured.work += bytes as f64;
             trial.pulse()
         });
@@ -148,6 +152,7 @@ pub(super) fn run_peer(trial: &mut Trial<'_>, devices: &[Box<dyn Device>]) -> Re
             break;
         }
     }
+    trial.measured.peers_at_work.clear();
     let direct = trial
         .measured
         .peer_copies

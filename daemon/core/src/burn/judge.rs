@@ -231,7 +231,7 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
             "headless",
             "a watchdog ends long kernels: stop the display server on this GPU (systemctl isolate multi-user.target)".into(),
         ),
-        (Halt::Mismatch(_), _) if result.name == Test::Peer => (
+        _ if result.name == Test::Peer && blame == Blame::Hardware => (
             blame,
             "inspect",
             format!("check the links between the GPUs, and that ACS and the IOMMU allow peer copies; then {replay}"),
@@ -292,9 +292,9 @@ fn judge_conditions(result: &mut TestResult, telemetry: &Telemetry) {
 }
 
 /// One result for each GPU of a `peer` run. A wrong copy blames both of its ends, unless one GPU
-/// alone is part of every wrong copy.
+/// alone is part of every wrong copy. A CUDA error blames the GPUs that were at work.
 pub fn judge_peers(gpus: &[&Gpu], run: &Run) -> Vec<TestResult> {
-    let copies = &run.measurement.peer_copies;
+    let (copies, at_work) = (&run.measurement.peer_copies, &run.measurement.peers_at_work);
     let touches = |copy: &PeerCopy, place: usize| copy.from == place || copy.to == place;
     let wrong = || copies.iter().filter(|copy| copy.mismatch.is_some());
     let common: BTreeSet<usize> = (0..gpus.len())
@@ -312,6 +312,11 @@ pub fn judge_peers(gpus: &[&Gpu], run: &Run) -> Vec<TestResult> {
                 mismatch.what = format!("copy from {from} to {to}: {}", mismatch.what);
                 Some(mismatch.into())
             });
+        } else if let Some(halt) = run.measurement.halt.as_mut().filter(|halt| halt.is_fault())
+            && !at_work.is_empty()
+            && !at_work.contains(&place)
+        {
+            *halt = Halt::Unsupported(format!("not finished, since another GPU gave {halt}"));
         }
         let mut result = judge(
             Target {

@@ -23,6 +23,8 @@ pub struct Measurement {
     pub sweep: Vec<SweepPoint>,
     pub sms: Option<SmMap>,
     pub peer_copies: Vec<PeerCopy>,
+    /// The places of the GPUs that `peer` was using when it halted.
+    pub peers_at_work: Vec<usize>,
     /// The planted errors that `selftest` did not see.
     pub missed: Vec<String>,
     /// Why it ended early.

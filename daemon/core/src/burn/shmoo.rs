@@ -103,9 +103,11 @@ pub fn judge_shmoo(target: Target<'_>, points: &[(Clocks, TestResult)]) -> TestR
                 interrupted: found.interrupted,
                 evidence: found.evidence.clone(),
                 // Only an operator can start the test that would clear it.
-                advice: found.advice.as_ref().map(|_| {
+                advice: found.advice.clone().map(|advice| {
+if found.evidence.contains_key("mismatch") {
                     let action = "gpunodectl bundle, then replace the GPU: it fails at clocks that it claims to support";
                     Advice::new(Blame::Hardware, "rma", action, Clears::Operator)
+} else { Advice { clears: Clears::Operator, ..advice } }
                 }),
                 ..target.result(Test::Shmoo, found.outcome, detail)
             }

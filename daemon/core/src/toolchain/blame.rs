@@ -90,16 +90,24 @@ fn sign_of_hardware(
     table: &RouteTable,
     equals: &[&RouteTable],
 ) -> Option<&'static str> {
-    if !wrong.repeats {
-        return Some("that move from run to run");
-    }
-    let digests: Vec<Option<u32>> = equals
+    let elsewhere: Vec<Option<&WrongAnswer>> = equals
         .iter()
         .flat_map(|equal| &equal.routes)
         .filter(|other| other.method == route.method && other.toolkit == route.toolkit)
         .filter_map(|other| other.family(family))
-        .map(|cell| cell.wrong.as_ref().map(|wrong| wrong.digest))
+        .map(|cell| cell.wrong.as_ref())
         .collect();
+    if !wrong.repeats {
+        // A miscompiled barrier is a race, whose answers move on every GPU.
+        let everywhere =
+            !elsewhere.contains(&None) && elsewhere.iter().flatten().any(|other| !other.repeats);
+        return (!everywhere).then_some("that move from run to run");
+    }
+    let digests = Vec::from_iter(
+        elsewhere
+            .iter()
+            .map(|other| other.map(|wrong| wrong.digest)),
+    );
     let alone_against_the_rest =
         digests.len() > 1 && digests.iter().all(|&other| other == digests[0]);
     if digests.contains(&None) || (alone_against_the_rest && digests[0] != Some(wrong.digest)) {
@@ -122,8 +130,13 @@ fn fails_whatever_compiles_it(family: Family, table: &RouteTable) -> bool {
 
 fn miscompiled(route: &RouteResult, wrong: &WrongAnswer, table: &RouteTable) -> Finding {
     let families: Vec<&str> = route.wrong_answers().map(|(name, _)| name.word()).collect();
+    let what = if wrong.repeats {
+        "the same wrong answers every time"
+    } else {
+        "changing wrong answers on every GPU"
+    };
     let detail = format!(
-        "{route} with {} gives the same wrong answers every time, in {} of {} cases ({}): \
+        "{route} with {} gives {what}, in {} of {} cases ({}): \
          {wrong}; {}",
         table.driver_and_architecture(),
         route.wrong_cases(),

@@ -117,6 +117,22 @@ fn a_moving_answer_blames_hardware_on_any_route() {
 }
 
 #[test]
+fn answers_that_move_on_every_equal_gpu_blame_the_compiler() {
+    let bad = |repeats, digest| trial([jit(), wrong(native(false), repeats, digest)]);
+    assert_eq!(drained_for(&[bad(false, 1), bad(false, 2)]), [None, None]);
+    let hardware = Some(Blame::Hardware);
+    assert_eq!(
+        drained_for(&[bad(false, 1), bad(true, 2)]),
+        [hardware, None]
+    );
+    let good = trial([jit(), native(false)]);
+    assert_eq!(
+        drained_for(&[bad(false, 1), bad(false, 2), good]),
+        [hardware, hardware, None]
+    );
+}
+
+#[test]
 fn an_answer_that_follows_one_gpu_blames_it_only_among_equals() {
     let bad = |digest| trial([jit(), wrong(native(false), true, digest)]);
     let good = trial([jit(), native(false)]);

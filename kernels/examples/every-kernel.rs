@@ -1,0 +1,61 @@
+//! Runs every kernel once in this process, on the first GPU, for a tool such as compute-sanitizer.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use gpunode_core::{burn::Step, job::Test};
+use gpunode_kernels::{
+    burn,
+    toolchain::{Code, CudaDevice, Device, Suite},
+};
+
+const SEED: u64 = 1;
+/// `memory` would leave the tool no room, and `pcie` and `selftest` run its kernel.
+const TESTS: [Test; 6] = [
+    Test::Sm,
+    Test::Pcie,
+    Test::Selftest,
+    Test::GemmFp64,
+    Test::LongKernel,
+    Test::Power,
+];
+
+fn main() -> ExitCode {
+    let outcome = probes().and_then(|()| burn_in());
+    outcome.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn probes() -> Result<(), String> {
+    let device = CudaDevice::open().map_err(|error| error.to_string())?;
+    let mut families = Vec::new();
+    let program = device.load(&Code::Embedded);
+    program
+        .and_then(|program| Suite::kernels(SEED).run(program.as_ref(), &mut families, || false))
+        .map_err(|failure| failure.message)?;
+    println!("toolchain: {} families", families.len());
+    Ok(())
+}
+
+fn burn_in() -> Result<(), String> {
+    let cublas_dirs = [PathBuf::new(), "/usr/local/cuda/lib64".into()];
+    let device = [burn::open(0, &cublas_dirs).map_err(|halt| halt.to_string())?];
+    for test in TESTS {
+        let step = Step {
+            test,
+            duration: Duration::from_millis(200),
+            complete: true,
+            takes_spare_time: false,
+        };
+        let measurement = burn::run(&device, step, SEED, &|_| Ok(()));
+        match measurement.halt {
+            Some(halt) => return Err(format!("{test}: {halt}")),
+            None => println!("{test}: {}", measurement.coverage),
+        }
+    }
+    Ok(())
+}
