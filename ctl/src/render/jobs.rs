@@ -17,6 +17,11 @@ pub(crate) fn list(list: &JobList, clock: &Clock) -> String {
             job.doing
         );
     }
+    for job in &list.jobs {
+        if let Some(why) = &job.waiting {
+            text += &format!("\nThe {} job is due, but {why}.\n", job.name);
+        }
+    }
     if let Some(why) = &list.held_back {
         text += &format!("\nHeld back: {why}.\n");
     }
@@ -38,6 +43,7 @@ fn row(job: &JobRow, clock: &Clock) -> Vec<String> {
             "off: the node went down under it; gpunodectl clear job-{}",
             job.name
         )),
+        _ if job.waiting.is_some() => Some("due".into()),
         (_, Some(since), _) => Some(format!("due for {}", clock.distance(since))),
         (.., Some(next)) if next <= clock.now => Some("due".into()),
         (.., next) => {

@@ -3,7 +3,7 @@
 use gpunode_core::{
     finding::{Outcome, Subject},
     gpu::Gpu,
-    report::{DrainedBy, FaultReport, Hold, Report, Verdict},
+    report::{DrainedBy, FaultReport, Hold, Report, SUSPECT_CHECK, Verdict},
     scheduler::View,
     text::counted,
 };
@@ -64,6 +64,17 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     reasons += &concerns(report);
     if reasons.is_empty() && report.verdict != Verdict::Healthy {
         reasons = format!("  {}\n", report.reason);
+    }
+    for check in report
+        .checks
+        .iter()
+        .filter(|check| check.name == SUSPECT_CHECK)
+    {
+        reasons += &format!(
+            "  suspect: {}: {}\n",
+            reading(check.subject.pci, ""),
+            check.detail
+        );
     }
     format!(
         "{first}\n{reasons}{}",
@@ -232,6 +243,12 @@ fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
         "FAULT"
     } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
         "warn"
+    } else if report
+        .checks
+        .iter()
+        .any(|check| check.name == SUSPECT_CHECK && check.subject.is(&subject))
+    {
+        "suspect"
     } else if gpu.busy {
         "busy"
     } else {

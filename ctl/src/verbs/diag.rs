@@ -66,14 +66,19 @@ fn what_help() -> String {
 
 impl Arguments {
     fn request(&self) -> Result<JobRequest> {
+        if let Some(folder) = self.cuda.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Exit::Usage.because(format!("--cuda {folder:?}: there is no such folder")));
+        }
         // The daemon works in another folder; a bare program name is left to the search path.
         let absolute =
             |path: &PathBuf| std::path::absolute(path).map(|path| path.display().to_string());
         let program = |path: &PathBuf| {
-            if path.components().count() > 1 {
-                absolute(path)
-            } else {
+            if path.components().count() == 1 {
                 Ok(path.display().to_string())
+            } else if path.is_file() {
+                Ok(absolute(path)?)
+            } else {
+                Err(Exit::Usage.because(format!("{path:?}: there is no such program")))
             }
         };
         Ok(JobRequest {
@@ -203,7 +208,10 @@ fn exit_of(report: &Report, interrupted: bool) -> Exit {
         Exit::Unknown
     } else if outcomes().any(|outcome| outcome == Outcome::Fail) || !report.faults.is_empty() {
         Exit::Failed
-    } else if interrupted || outcomes().any(|outcome| outcome == Outcome::Unknown) {
+    } else if interrupted
+        || report.cut_short
+        || outcomes().any(|outcome| outcome == Outcome::Unknown)
+    {
         Exit::Unknown
     } else {
         Exit::Done

@@ -59,10 +59,11 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 /// A card that has left the inventory is still found by its address or its whole UUID.
 fn subject_of(client: &Client, id: &str) -> Result<Subject> {
     const UUID_LENGTH: usize = 40;
-    match (
-        gpu::select(&client.status()?.gpus, id),
-        id.parse::<PciAddress>(),
-    ) {
+    let mut gpus = client.status()?.gpus;
+    if gpus.is_empty() {
+        gpus = gpu::as_last_seen(&client.inventory()?);
+    }
+    match (gpu::select(&gpus, id), id.parse::<PciAddress>()) {
         (_, Ok(pci)) => Ok(Subject {
             gpu: None,
             pci: Some(pci),

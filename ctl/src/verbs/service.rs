@@ -48,7 +48,7 @@ pub(crate) struct Drill {
     #[arg(required_unless_present = "clear")]
     xid: Option<u32>,
     /// A GPU's number, PCI address or UUID; the first GPU by default
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     gpu: Option<String>,
     /// End all drills
     #[arg(long, conflicts_with_all = ["xid", "gpu"])]

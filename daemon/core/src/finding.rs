@@ -98,6 +98,9 @@ pub struct Advice {
     /// The action in a word, which ends the scheduler's reason: `reboot`, `reset`, `rma`.
     pub remedy: String,
     pub clears: Clears,
+    /// It may show only beside GPUs of the same model, so its retest needs them too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_siblings: bool,
 }
 
 impl Advice {
@@ -107,6 +110,7 @@ impl Advice {
             action: one_line(action.as_ref()),
             remedy: remedy.to_owned(),
             clears,
+            needs_siblings: false,
         }
     }
 }

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{finding::Subject, pci::PciAddress};
+use crate::{
+    checks::{Inventory, InventoryCard},
+    finding::Subject,
+    pci::PciAddress,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -75,6 +79,31 @@ impl Gpu {
         let bare = |text: &str| text.to_lowercase().trim_start_matches("gpu-").to_owned();
         !bare(id).is_empty() && bare(&self.uuid).starts_with(&bare(id))
     }
+}
+
+/// The GPUs as last seen, for when the driver may not be asked.
+pub fn as_last_seen(inventory: &Inventory) -> Vec<Gpu> {
+    let has_successor = |card: &InventoryCard| {
+        let mut present = inventory.cards.iter().filter(|other| other.present);
+        present.any(|other| other.pci == card.pci || other.uuid == card.uuid)
+    };
+    let cards = inventory.cards.iter().rev();
+    let mut cards = Vec::from_iter(cards.filter(|card| card.present || !has_successor(card)));
+    cards.dedup_by_key(|card| card.pci);
+    let gpu = |(index, card): (u32, &InventoryCard)| Gpu {
+        uuid: card.uuid.clone(),
+        pci: card.pci,
+        minor: card.minor,
+        name: card.name.clone(),
+        index,
+        serial: card.serial.clone(),
+        vbios: card.vbios.clone(),
+        present: false,
+        busy: false,
+        mig_instances: None,
+        readings: Readings::default(),
+    };
+    (0..).zip(cards.into_iter().rev()).map(gpu).collect()
 }
 
 /// The one GPU that a `--gpu` argument names.

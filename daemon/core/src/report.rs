@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub const SCHEMA: u32 = 1;
+/// The skipped check that stands while a GPU in doubt waits for its test.
+pub const SUSPECT_CHECK: &str = "suspect";
 
 words! {
     #[derive(Default)]
@@ -53,6 +55,9 @@ pub struct Report {
     /// From the daemon, the latest result of each test on each GPU.
     #[serde(default)]
     pub tests: Vec<TestResult>,
+    /// From `diag`: it was stopped, or lost a GPU, before its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
     /// `module`, `module-on-disk`, `libcuda`, `nvml`, `fabric-manager`, and `toolkit DIR` for each.
     #[serde(default)]
     pub versions: BTreeMap<String, String>,

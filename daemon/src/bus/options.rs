@@ -12,7 +12,7 @@ pub(super) fn encode(request: &JobRequest) -> (Vec<String>, HashMap<&'static str
         ),
         (
             "gpus",
-            Some(request.gpus.join(",")).filter(|gpus| !gpus.is_empty()),
+            (!request.gpus.is_empty()).then(|| request.gpus.join(",")),
         ),
         ("seed", request.seed.map(|seed| seed.to_string())),
         ("cuda", request.cuda.clone()),

@@ -80,7 +80,9 @@ pub(crate) fn run(
         && let Some(problem) = &named.problem
     {
         let reason = format!("--cuda {}: {problem}", named.toolkit.folder);
-        return gpus.iter().map(|gpu| skipped(gpu, &reason)).collect();
+        let blind =
+            |gpu: &Gpu| TestResult::new(Test::Toolchain, gpu.subject(), Outcome::Unknown, &reason);
+        return gpus.iter().map(blind).collect();
     }
 
     let trials = trials::run(context, plan.seed, gpus, found, stop);

@@ -15,5 +15,6 @@ pub use measurement::{
 pub use plan::{Step, steps, tests_in};
 pub use settings::Settings;
 pub use shmoo::{Clocks, ShmooPoint, judge_shmoo, shmoo_grid, shmoo_steps};
+pub(crate) use speed::is_slow;
 pub use speed::{RateMetric, Slowness, rate_metric, slowness};
 pub use telemetry::{Reading, Telemetry};

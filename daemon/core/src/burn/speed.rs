@@ -9,6 +9,8 @@ use crate::{
 /// A card that has run for longer than this is hot, and under its power cap a little slower.
 const WARM_UP_SECONDS: f64 = 20.0;
 const RECENT_PASSES: usize = 5;
+/// The first word of a slow result's detail.
+const SLOW: &str = "slow";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RateMetric {
@@ -52,17 +54,26 @@ impl Slowness {
         if self.severe && confirmed {
             result.outcome = Outcome::Fail;
             result.detail = format!("{}, and again in a rerun; {}", self.detail, result.detail);
-            result.advice = Some(Advice::new(
+            let advice = Advice::new(
                 Blame::Hardware,
                 "inspect",
                 "check the GPU's cooling, power cables and clocks (nvidia-smi -q -d PERFORMANCE,CLOCK)",
                 retest(result),
-            ));
+            );
+            result.advice = Some(Advice {
+                needs_siblings: true,
+                ..advice
+            });
         } else {
             result.outcome = result.outcome.max(Outcome::Warn);
             result.detail = format!("{}; {}", self.detail, result.detail);
         }
     }
+}
+
+/// Whether [`Slowness::mark`] has marked `result`.
+pub(crate) fn is_slow(result: &TestResult) -> bool {
+    result.detail.starts_with(SLOW)
 }
 
 fn rate(result: &TestResult) -> Option<f64> {
@@ -92,7 +103,7 @@ pub fn slowness(
     let slow = |severe, reference: f64, whose: &str| Slowness {
         severe,
         detail: format!(
-            "slow: {:.0}% below {whose} {}",
+            "{SLOW}: {:.0}% below {whose} {}",
             100.0 * (1.0 - own / reference),
             metric.show(reference)
         ),

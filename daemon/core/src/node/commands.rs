@@ -81,7 +81,7 @@ impl State {
         self.set_time(now);
         let answer = match command {
             Command::Drain { reason } => self.drain(&reason, by),
-            Command::Resume => Ok(self.resume(by)),
+            Command::Resume => self.resume(by),
             Command::Clear { id } => self.clear(id.trim(), by),
             Command::Pause { reason } => self.pause(&reason, by),
             Command::Unpause => Ok(self.unpause(by)),
@@ -124,12 +124,18 @@ impl State {
         Ok("drained".into())
     }
 
-    fn resume(&mut self, by: &str) -> String {
+    fn resume(&mut self, by: &str) -> Result<String, Refusal> {
+        if self.work.changes_clocks() {
+            return Err(Refusal::Refused(
+                "shmoo is changing the clocks; wait for it, or stop it with gpunodectl jobs cancel"
+                    .into(),
+            ));
+        }
         if self.stored.drain.take().is_none() {
-            return "no operator's drain stands".into();
+            return Ok("no operator's drain stands".into());
         }
         self.record("operator", Subject::NODE, &format!("resume by {by}"));
-        "lifted the operator's drain".into()
+        Ok("lifted the operator's drain".into())
     }
 
     fn pause(&mut self, reason: &str, by: &str) -> Result<String, Refusal> {
@@ -224,11 +230,11 @@ impl State {
     }
 
     fn drill(&mut self, code: u32, gpu: &str) -> Result<String, Refusal> {
-        let gpus = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
+        let gpus = self.known_gpus();
         let gpu = if gpu.is_empty() {
             gpus.first()
         } else {
-            Some(gpu::select(gpus, gpu).map_err(Refusal::Invalid)?)
+            Some(gpu::select(&gpus, gpu).map_err(Refusal::Invalid)?)
         };
         let real = kernel_log::drill(code, gpu, &self.config.kernel_log, self.now)
             .map_err(Refusal::Invalid)?;

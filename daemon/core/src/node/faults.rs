@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::{
+    checks::CheckName,
     finding::{Advice, Blame, Check, Clears, Subject},
     gpu::Gpu,
     history,
@@ -119,6 +120,12 @@ impl Fault {
                 "it keeps coming back, so only by gpunodectl clear {}",
                 self.id()
             ),
+            (_, false) if self.advice.needs_siblings => {
+                format!(
+                    "{}, beside another GPU of its model if there is one",
+                    self.advice.clears
+                )
+            }
             (_, false) => self.advice.clears.to_string(),
         };
         FaultReport {
@@ -136,9 +143,25 @@ impl Fault {
     /// Takes the newer words, but never an easier way out than it had.
     fn update(&mut self, check: &Check, advice: &Advice) {
         self.summary.clone_from(&check.detail);
+        let needs_siblings = self.advice.needs_siblings || advice.needs_siblings;
         if strictness(&advice.clears) >= strictness(&self.advice.clears) {
             self.advice = advice.clone();
         }
+        self.advice.needs_siblings = needs_siblings && self.advice.clears != Clears::Operator;
+    }
+}
+
+/// Whether a failure that comes back says that the node is unsound. A bad setting or toolkit, or a
+/// driver that is unloaded or half upgraded, comes back because someone is working on it.
+fn repeats_matter(check: &Check, advice: &Advice) -> bool {
+    let upgrades_cause = [CheckName::DriverVersion, CheckName::FabricManager];
+    match advice.blame {
+        Blame::Hardware => true,
+        Blame::Driver => {
+            advice.remedy != "driver"
+                && !upgrades_cause.iter().any(|name| name.word() == check.name)
+        }
+        _ => false,
     }
 }
 
@@ -152,6 +175,13 @@ fn strictness(clears: &Clears) -> (u8, Option<Period>) {
 }
 
 impl Book {
+    /// The standing faults, less the drills.
+    pub(super) fn real(&self) -> impl Iterator<Item = &Fault> {
+        self.standing
+            .iter()
+            .filter(|fault| fault.source != Source::Drill)
+    }
+
     pub(super) fn amend(&mut self, check: &Check) {
         let fault = self.standing.iter_mut().find(|fault| fault.is_about(check));
         if let (Some(fault), Some(advice)) = (fault, &check.advice) {
@@ -212,9 +242,7 @@ impl State {
             book.standing.len() - 1
         });
 
-        // A bad setting or toolkit comes back because someone is working on it.
-        let counts =
-            source != Source::Drill && matches!(advice.blame, Blame::Hardware | Blame::Driver);
+        let counts = source != Source::Drill && repeats_matter(check, advice);
         let came_back = match source {
             Source::Test => advice.blame == Blame::Hardware,
             Source::KernelLog => book.standing[index].boot_id != self.start.boot_id,

@@ -42,11 +42,16 @@ pub(super) struct Work {
     /// A `diag` that waits for a fresh survey, and for a scheduled job to make way.
     pub queued: Option<Run>,
     pub running: Option<Run>,
+    /// A job whose tests are over. What they stirred up shows in the next survey, so only then
+    /// can it end a fault.
+    pub ended: Option<Run>,
     pub finished_diags: VecDeque<Run>,
     /// A survey that began before this uptime cannot say which GPUs are idle.
     pub look_after: Duration,
     /// The uptime before which an interrupted job is not tried again.
     pub retry_at: BTreeMap<String, Duration>,
+    /// How many runs of each job in a row have come to no result.
+    pub fruitless: BTreeMap<String, u32>,
 }
 
 impl Work {
@@ -57,9 +62,11 @@ impl Work {
             last_id: seed % 1_000_000,
             queued: None,
             running: None,
+            ended: None,
             finished_diags: VecDeque::new(),
             look_after: Duration::ZERO,
             retry_at: BTreeMap::new(),
+            fruitless: BTreeMap::new(),
         }
     }
 
@@ -75,8 +82,13 @@ impl Work {
             .is_some_and(|job| job.after_fault)
     }
 
+    pub(super) fn changes_clocks(&self) -> bool {
+        let mut runs = self.queued.iter().chain(&self.running);
+        runs.any(|run| run.request.what.contains(&Selection::Test(Test::Shmoo)))
+    }
+
     pub(super) fn saw_fault(&mut self, id: &str) {
-        if let Some(run) = &mut self.running {
+        for run in self.running.iter_mut().chain(&mut self.ended) {
             run.faults_seen.insert(id.to_owned());
         }
     }
@@ -106,22 +118,45 @@ impl Work {
         self.seed >> 11
     }
 
-    fn shelve(&mut self, run: Run) {
+    /// Keeps a `diag` for its client.
+    fn shelve(&mut self, mut run: Run) {
+        if run.name != schedule::DIAG {
+            return;
+        }
+        run.results
+            .sort_by_key(|result| (result.subject.pci, result.name));
         self.finished_diags.truncate(DIAGS_KEPT - 1);
         self.finished_diags.push_front(run);
     }
 }
 
 impl Run {
-    /// Whether every test had its full turn on `gpu`.
-    pub(super) fn finished_on(&self, gpu: &Gpu) -> bool {
-        let mut own = self
-            .results
+    /// Its GPUs, less those with such a result.
+    pub(super) fn gpus_without(&self, such: impl Fn(&TestResult) -> bool) -> Vec<&Gpu> {
+        let has_one = |gpu: &Gpu| self.results_on(gpu.subject()).any(&such);
+        self.gpus.iter().filter(|gpu| !has_one(gpu)).collect()
+    }
+
+    fn results_on(&self, subject: Subject) -> impl Iterator<Item = &TestResult> {
+        self.results
             .iter()
-            .filter(|result| result.subject.is(&gpu.subject()))
-            .peekable();
-        own.peek().is_some()
-            && own.all(|result| !result.interrupted && result.outcome != Outcome::Unknown)
+            .filter(move |result| result.subject.is(&subject))
+    }
+
+    /// The first test that was stopped or lost its GPU. A GPU that was busy from the start, and so
+    /// did no work, does not count.
+    pub(super) fn cut_short_at(&self) -> Option<&TestResult> {
+        let did_work = |result: &TestResult| match result.name {
+            // Its time is that of all the GPUs together.
+            Test::Toolchain => result.metrics.contains_key("routes"),
+            Test::Mpi => true,
+            _ => result.ran() || result.seconds > 0.0,
+        };
+        let mut interrupted = self.results.iter().filter(|result| result.interrupted);
+        let begun = interrupted
+            .clone()
+            .find(|result| self.results_on(result.subject.clone()).any(did_work));
+        begun.or_else(|| interrupted.find(|_| self.cancelled))
     }
 
     pub(super) fn was_interrupted(&self) -> bool {
@@ -147,6 +182,11 @@ impl State {
         {
             return Err(Refusal::Invalid(
                 "a job needs at least one test, and a duration above zero".into(),
+            ));
+        }
+        if request.gpus.iter().any(|id| id.trim().is_empty()) {
+            return Err(Refusal::Invalid(
+                "a GPU's number, PCI address or UUID is empty".into(),
             ));
         }
         if self.stored.pause.is_some() || self.stopping {
@@ -289,7 +329,7 @@ impl State {
     }
 
     pub(super) fn job_ended(&mut self) {
-        let Some(mut run) = self.work.running.take() else {
+        let Some(run) = self.work.running.take() else {
             return;
         };
         self.stored.underway = None;
@@ -312,21 +352,37 @@ impl State {
             &format!("{} ended: {}{cut_short}", run.name, last.outcome),
         );
         self.stored.schedule.account(&run.name).last = Some(last);
-        self.close_retested_faults(&run);
-        if run.name == schedule::DIAG {
-            run.results
-                .sort_by_key(|result| (result.subject.pci, result.name));
-            self.work.shelve(run);
-        } else {
+        let unfinished =
+            |result: &TestResult| result.interrupted || result.outcome == Outcome::Unknown;
+        self.release_suspects(&run, &run.gpus_without(unfinished));
+        if run.name != schedule::DIAG {
             self.scheduled_job_ended(&run);
         }
+        let survey_follows = !self.is_alone() && !self.stopping && self.stored.pause.is_none();
+        if survey_follows && !self.stored.faults.standing.is_empty() {
+            self.work.ended = Some(run);
+        } else {
+            self.work.shelve(run);
+        }
+    }
+
+    /// Follows the first survey that began after the job's tests.
+    pub(super) fn conclude_job(&mut self) {
+        let Some(run) = self.work.ended.take() else {
+            return;
+        };
+        if self.seen.as_ref().is_some_and(|seen| seen.driver_answers) || !run.request.needs_gpu() {
+            self.close_retested_faults(&run);
+        }
+        self.work.shelve(run);
     }
 
     /// Stops the job called `wanted`, by name or number; any job if that is empty.
     pub(super) fn cancel_job(&mut self, wanted: &str, by: &str) -> Result<String, Refusal> {
         let is_wanted =
             |run: &Run| wanted.is_empty() || wanted == run.name || wanted == run.id.to_string();
-        let name = if let Some(run) = self.work.queued.take_if(|run| is_wanted(run)) {
+        let name = if let Some(mut run) = self.work.queued.take_if(|run| is_wanted(run)) {
+            run.cancelled = true;
             self.work.shelve(run);
             schedule::DIAG.to_owned()
         } else if let Some(run) = self.work.running.as_mut().filter(|run| is_wanted(run)) {
@@ -343,7 +399,10 @@ impl State {
     }
 
     pub(super) fn stop_jobs(&mut self) {
-        if let Some(run) = self.work.queued.take() {
+        for run in [self.work.ended.take(), self.work.queued.take()]
+            .into_iter()
+            .flatten()
+        {
             self.work.shelve(run);
         }
         if self.work.is_running() {

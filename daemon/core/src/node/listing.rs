@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{State, jobs::Run};
+use super::{State, jobs::Run, results::is_trial, suspects};
 use crate::{
     job::{Selection, TestResult},
     report::{Report, Verdict},
@@ -31,6 +31,9 @@ pub struct JobRow {
     pub owed_since: Option<Timestamp>,
     /// When it started, if the node went down under it.
     pub took_node_down: Option<Timestamp>,
+    /// Why a test that the kernel log called for has not run, and the command that runs it.
+    #[serde(default)]
+    pub waiting: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +59,7 @@ impl State {
                 next: account.due,
                 owed_since: account.owed.map(|owed| owed.since),
                 took_node_down: account.took_node_down,
+                waiting: None,
             }
         };
         let configured = self.config.jobs.iter().filter(|(_, job)| job.enabled);
@@ -79,18 +83,15 @@ impl State {
             next: retests.iter().map(|(_, time)| *time).min(),
             ..retest
         });
-        for (name, when) in [
-            (
-                schedule::SUSPECT,
-                "when the kernel log casts doubt on a GPU",
-            ),
-            (schedule::DIAG, "on request"),
-        ] {
-            jobs.extend(
-                Some(row(name, Vec::new(), when.into()))
-                    .filter(|row| row.last.is_some() || row.took_node_down.is_some()),
-            );
-        }
+        let when = "when the kernel log casts doubt on a GPU";
+        let suspect = JobRow {
+            waiting: self.why_suspects_wait(),
+            ..row(schedule::SUSPECT, vec![suspects::TEST], when.into())
+        };
+        let diag = row(schedule::DIAG, Vec::new(), "on request".into());
+        jobs.extend([suspect, diag].into_iter().filter(|row| {
+            row.last.is_some() || row.took_node_down.is_some() || row.waiting.is_some()
+        }));
         JobList {
             running: self
                 .work
@@ -113,24 +114,59 @@ impl State {
             .queued
             .iter()
             .chain(&self.work.running)
+            .chain(&self.work.ended)
             .find(wanted)
         {
             return Some(progress(run));
         }
         let run = self.work.finished_diags.iter().find(wanted)?;
-        let mut report = Report {
-            tests: run.results.clone(),
-            ..self.report()
-        };
-        if !report.tests.iter().any(TestResult::ran) && report.verdict < Verdict::Drained {
-            (report.verdict, report.reason) = (Verdict::Unknown, "no test ran".into());
-        }
         Some(JobStatus {
             done: 1.0,
             doing: "finished".into(),
-            report: Some(report),
+            report: Some(self.diag_report(run)),
             ..progress(run)
         })
+    }
+
+    fn diag_report(&self, run: &Run) -> Report {
+        let trials = run
+            .results
+            .iter()
+            .filter(|result| is_trial(result, &run.request));
+        let (mut verdict, mut reason) = self.judge_with(&Vec::from_iter(trials));
+        let cut_short = run.cut_short_at();
+        let shortfall = if let Some(result) = cut_short {
+            let place = result.subject.pci.map(|pci| format!(" on {pci}"));
+            let cause = if run.cancelled {
+                "cancelled"
+            } else {
+                &result.detail
+            };
+            Some(format!(
+                "cut short in {}{}: {cause}",
+                result.name,
+                place.unwrap_or_default()
+            ))
+        } else {
+            (!run.results.iter().any(TestResult::ran) && verdict < Verdict::Drained)
+                .then(|| "no test ran".into())
+        };
+        if let Some(shortfall) = shortfall {
+            reason = match verdict {
+                Verdict::Healthy => shortfall,
+                _ => format!("{shortfall}; {reason}"),
+            };
+            if verdict != Verdict::Drained {
+                verdict = Verdict::Unknown;
+            }
+        }
+        Report {
+            verdict,
+            reason,
+            tests: run.results.clone(),
+            cut_short: cut_short.is_some() || (run.cancelled && run.results.is_empty()),
+            ..self.report()
+        }
     }
 }
 

@@ -9,6 +9,8 @@ mod listing;
 mod planner;
 mod polling;
 mod results;
+mod retests;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -25,6 +27,7 @@ use crate::{
     checks::{self, Assessment, Survey, SurveyRequest},
     config::Config,
     finding::Subject,
+    gpu::{self, Gpu},
     history::Entry,
     job::{JobPlan, JobUpdate, TestResult},
     kernel_log::{self, Batch, Consequence},
@@ -50,6 +53,8 @@ pub struct Stored {
     schedule: Ledger,
     /// GPUs that the kernel log cast doubt on, and that are owed a test.
     suspects: Vec<Subject>,
+    /// The last boot in which a survey saw the cards.
+    surveyed_boot: String,
     /// The last boot whose boot test ran or was waived.
     tested_boot: String,
     /// Written before a job starts, so that one that takes the node down is known afterwards.
@@ -226,11 +231,16 @@ impl State {
 
     fn read_log(&mut self, batch: &Batch) {
         self.log_read |= !batch.catching_up || batch.unreadable.is_some();
-        let gpus = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
+        // Between two boots, any card may have been changed.
+        let gpus = if self.stored.surveyed_boot == self.start.boot_id {
+            self.known_gpus()
+        } else {
+            Vec::new()
+        };
         for consequence in
             self.stored
                 .kernel_log
-                .absorb(batch, gpus, &self.config.kernel_log, self.now)
+                .absorb(batch, &gpus, &self.config.kernel_log, self.now)
         {
             match consequence {
                 Consequence::Fault(check) => self.raise(&check, faults::Source::KernelLog),
@@ -246,6 +256,14 @@ impl State {
                 }
                 Consequence::Poll => self.polling.want(checks::Occasion::Poll),
             }
+        }
+    }
+
+    /// The GPUs of the last survey, also during a pause.
+    fn known_gpus(&self) -> Vec<Gpu> {
+        match &self.seen {
+            Some(seen) => seen.gpus.clone(),
+            None => gpu::as_last_seen(&self.inventory()),
         }
     }
 

@@ -4,26 +4,27 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::{Start, State, faults::Fault, jobs::Run};
+use super::{Start, State, jobs::Run};
 use crate::{
     checks::Occasion,
     config::Config,
     finding::Outcome,
     gpu::Gpu,
-    job::{JobRequest, Profile, Selection, Test},
+    job::{JobRequest, TestResult},
     schedule::{Calendar, Job, RETEST, SUSPECT},
     scheduler::Kind,
-    time::Period,
 };
 
 /// How old a survey may be and still say that a GPU is idle.
 const FRESH: Duration = Duration::from_secs(30);
+/// How often a job that comes to no result is run before it waits for its next time.
+const TRIES: u32 = 3;
 
 pub(super) struct Candidate {
-    name: String,
-    request: JobRequest,
-    gpus: Vec<Gpu>,
-    for_faults: Vec<String>,
+    pub name: String,
+    pub request: JobRequest,
+    pub gpus: Vec<Gpu>,
+    pub for_faults: Vec<String>,
 }
 
 pub(super) fn calendar<'a>(start: &'a Start, config: &Config) -> Calendar<'a> {
@@ -139,12 +140,12 @@ impl State {
                     .any(|gpu| gpu.busy))
     }
 
-    fn is_idle(&self, gpu: &Gpu) -> bool {
+    pub(super) fn is_idle(&self, gpu: &Gpu) -> bool {
         let driver_answers = self.seen.as_ref().is_some_and(|seen| seen.driver_answers);
         driver_answers && gpu.present && !gpu.busy && !self.claims.cover(gpu.pci)
     }
 
-    fn may_try(&self, name: &str) -> bool {
+    pub(super) fn may_try(&self, name: &str) -> bool {
         self.work
             .retry_at
             .get(name)
@@ -168,8 +169,7 @@ impl State {
         let is_faulty = |gpu: &Gpu| {
             self.stored
                 .faults
-                .standing
-                .iter()
+                .real()
                 .any(|fault| fault.subject.is(&gpu.subject()))
         };
         let gpus = self.seen.iter().flat_map(|seen| &seen.gpus);
@@ -218,13 +218,16 @@ impl State {
     /// The job for which the site lets the node be drained.
     pub(super) fn overdue_job(&self) -> Option<&String> {
         let calendar = calendar(&self.start, &self.config);
+        // A drain would never end if the job cannot start on an empty node either.
+        let driver_is_silent = self.seen.as_ref().is_some_and(|seen| !seen.driver_answers);
         let is_overdue = |(name, job): &(&String, &Job)| {
-            job.drain_when_overdue.is_some_and(|patience| {
-                self.stored
-                    .schedule
-                    .payable(name, job, &calendar, self.now.wall)
-                    .is_some_and(|owed| self.now.since(owed.since) >= patience.0)
-            })
+            !(driver_is_silent && job.request().needs_gpu())
+                && job.drain_when_overdue.is_some_and(|patience| {
+                    self.stored
+                        .schedule
+                        .payable(name, job, &calendar, self.now.wall)
+                        .is_some_and(|owed| self.now.since(owed.since) >= patience.0)
+                })
         };
         self.config
             .jobs
@@ -234,128 +237,47 @@ impl State {
             .filter(|_| !self.config.node.observe_only)
     }
 
-    /// One run for all the faults that wait for the same test.
-    fn retest(&self) -> Option<Candidate> {
-        let failing = || {
-            self.seen
-                .iter()
-                .flat_map(|seen| &seen.checks)
-                .filter(|check| check.outcome == Outcome::Fail)
-        };
-        let is_fit = |gpu: &&Gpu| {
-            self.is_idle(gpu) && !failing().any(|check| check.subject.is(&gpu.subject()))
-        };
-        let ready = |fault: &Fault| {
-            let (test, at_least) = self
-                .retest_for(fault)
-                .filter(|_| fault.retest_at <= self.now.wall)?;
-            let gpus = self.gpus_of(fault);
-            let needs_gpu = JobRequest {
-                what: vec![test],
-                ..JobRequest::default()
-            }
-            .needs_gpu();
-            (!needs_gpu || (!gpus.is_empty() && gpus.iter().all(is_fit)))
-                .then(|| (test, at_least, fault.id(), gpus))
-        };
-        if !self.may_try(RETEST) || self.boot_test_pending() {
-            return None;
+    /// Whether to stop trying a job that keeps coming to no result, until its next time.
+    fn gives_up_on(&mut self, run: &Run) -> bool {
+        let drains = self.overdue_job() == Some(&run.name);
+        let is_blind = run
+            .results
+            .iter()
+            .any(|result| result.outcome == Outcome::Unknown);
+        // On a node that was emptied for it, no batch job can be what interrupts a test.
+        if !(is_blind || (drains && run.was_interrupted())) {
+            self.work.fruitless.remove(&run.name);
+            return false;
         }
-        let mut ready: Vec<_> = self
-            .stored
-            .faults
-            .standing
-            .iter()
-            .filter_map(ready)
-            .collect();
-        let test = ready.first()?.0;
-        ready.retain(|(other, ..)| *other == test);
-        // With a margin, so that the test surely runs for as long as it must.
-        let duration = ready
-            .iter()
-            .filter_map(|(_, at_least, ..)| *at_least)
-            .max()
-            .map(|least| Period(least.0 + least.0 / 4));
-        let wanted = |gpu: &&Gpu| {
-            // A copy between GPUs needs the others too.
-            is_fit(gpu)
-                && (test == Selection::Test(Test::Peer)
-                    || ready.iter().any(|(.., gpus)| gpus.contains(gpu)))
-        };
-        Some(Candidate {
-            name: RETEST.into(),
-            request: JobRequest {
-                what: vec![test],
-                duration: duration.filter(|period| !period.0.is_zero()),
-                ..JobRequest::default()
-            },
-            gpus: self
-                .seen
-                .iter()
-                .flat_map(|seen| &seen.gpus)
-                .filter(wanted)
-                .cloned()
-                .collect(),
-            for_faults: ready.into_iter().map(|(_, _, id, _)| id).collect(),
-        })
-    }
-
-    fn suspect_test(&self) -> Option<Candidate> {
-        let all = || self.seen.iter().flat_map(|seen| &seen.gpus);
-        // A suspect that is no GPU, such as a switch, stands for all of them.
-        let is_suspect = |gpu: &Gpu| {
-            self.stored.suspects.iter().any(|suspect| {
-                suspect.is(&gpu.subject()) || !all().any(|known| suspect.is(&known.subject()))
-            })
-        };
-        let gpus: Vec<Gpu> = all()
-            .filter(|gpu| is_suspect(gpu) && self.is_idle(gpu))
-            .cloned()
-            .collect();
-        (!gpus.is_empty() && self.may_try(SUSPECT) && !self.boot_test_pending()).then(|| {
-            Candidate {
-                name: SUSPECT.into(),
-                request: JobRequest {
-                    what: vec![Selection::Profile(Profile::Standard)],
-                    ..JobRequest::default()
-                },
-                gpus,
-                for_faults: Vec::new(),
-            }
-        })
+        let tries = self.work.fruitless.entry(run.name.clone()).or_default();
+        *tries = tries.saturating_add(1);
+        *tries >= TRIES || (is_blind && (drains || run.name == RETEST))
     }
 
     pub(super) fn scheduled_job_ended(&mut self, run: &Run) {
-        let finished: Vec<&Gpu> = run
-            .gpus
-            .iter()
-            .filter(|gpu| run.cancelled || run.finished_on(gpu))
-            .collect();
-        let complete =
-            run.cancelled || (!run.was_interrupted() && finished.len() == run.gpus.len());
+        let drains = self.overdue_job() == Some(&run.name);
+        let gives_up = self.gives_up_on(run);
+        let is_owed = |result: &TestResult| {
+            !run.cancelled
+                && match result.interrupted {
+                    true => !(gives_up && drains),
+                    false => result.outcome == Outcome::Unknown && !gives_up,
+                }
+        };
+        let finished = run.gpus_without(is_owed);
+        let complete = !run.results.iter().any(is_owed);
         if !complete {
-            self.work.retry_at.insert(
-                run.name.clone(),
-                self.now.uptime + self.config.schedule.retry_after.0,
-            );
+            let tries = self.work.fruitless.get(&run.name);
+            let wait =
+                self.config.schedule.retry_after.0 * tries.map_or(1, |&tries| tries.min(TRIES));
+            self.work
+                .retry_at
+                .insert(run.name.clone(), self.now.uptime + wait);
         }
         match run.name.as_str() {
             RETEST if complete => run.for_faults.iter().for_each(|id| self.back_off(id)),
             RETEST => {}
-            SUSPECT => {
-                let known: Vec<_> = self
-                    .seen
-                    .iter()
-                    .flat_map(|seen| &seen.gpus)
-                    .map(Gpu::subject)
-                    .collect();
-                self.stored.suspects.retain(|suspect| {
-                    match known.iter().any(|gpu| gpu.is(suspect)) {
-                        true => !finished.iter().any(|gpu| gpu.subject().is(suspect)),
-                        false => !complete,
-                    }
-                });
-            }
+            SUSPECT => self.release_suspects(run, &finished),
             name if run.cancelled || (complete && !run.request.needs_gpu()) => {
                 self.settle_job(name)
             }

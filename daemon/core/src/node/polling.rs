@@ -98,6 +98,7 @@ impl State {
         if assessment.driver_answers || self.config.node.expected_gpus == Some(0) {
             self.polling.last_good = Some(self.now);
         }
+        self.stored.surveyed_boot.clone_from(&self.start.boot_id);
         self.stored.faults.identify(&assessment.gpus);
         for check in &assessment.checks {
             match check.outcome {
@@ -110,6 +111,10 @@ impl State {
         }
         self.note_versions(&assessment);
         self.seen = Some(assessment);
+        self.note_lingering_faults();
+        if self.polling.looked >= Some(self.work.look_after) {
+            self.conclude_job();
+        }
     }
 
     /// A version that merely went unseen is no change.

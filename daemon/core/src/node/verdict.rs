@@ -6,6 +6,7 @@ use super::State;
 use crate::{
     finding::{Check, Outcome, Subject},
     history,
+    job::TestResult,
     report::{DrainedBy, Report, SCHEMA, Verdict},
     text::{counted, shorten},
     time::roughly,
@@ -47,6 +48,11 @@ impl State {
 
     /// The verdict and its reason, cause first.
     pub fn judge(&self) -> (Verdict, String) {
+        self.judge_with(&[])
+    }
+
+    /// The same, if `trials` counted as the node's own results.
+    pub(super) fn judge_with(&self, trials: &[&TestResult]) -> (Verdict, String) {
         if let Some((_, reason)) = self.drains().into_iter().next() {
             return (Verdict::Drained, shorten(&reason, REASON_LIMIT));
         }
@@ -67,10 +73,10 @@ impl State {
                 &check.detail,
             )
         });
-        let tests = self
-            .stored
-            .tests
+        let tests = trials
             .iter()
+            .copied()
+            .chain(&self.stored.tests)
             .map(|test| (test.outcome, test.name.word(), &test.subject, &test.detail));
         let concerns: Vec<_> = checks
             .chain(tests)
@@ -136,16 +142,18 @@ impl State {
             .collect()
     }
 
-    /// Whether the hooks refuse jobs.
+    /// Whether something other than a drill keeps the node out of service.
     pub(super) fn is_drained_for_real(&self) -> bool {
-        !self.drains().is_empty()
+        let has_real_fault = self.stored.faults.real().next().is_some();
+        self.drains()
+            .iter()
+            .any(|(by, _)| *by != DrainedBy::Fault || has_real_fault)
     }
 
     fn fault_reason(&self) -> Option<String> {
-        let faults = &self.stored.faults.standing;
-        faults
-            .first()
-            .map(|fault| fault.reason() + &more(faults.len()))
+        let faults = &self.stored.faults;
+        let first = faults.real().next().or(faults.standing.first())?;
+        Some(first.reason() + &more(faults.standing.len()))
     }
 
     /// The checks that are about gpunode's own view of the node.
@@ -184,6 +192,7 @@ impl State {
         if self.config.node.observe_only && self.awaits_boot_test() {
             checks.push(Check::warn("boot-test", node(), "pending"));
         }
+        checks.extend(self.suspect_checks());
         checks.extend(self.config_trouble.iter().map(|cause| {
             Check::warn(
                 "config",

@@ -25,7 +25,10 @@ impl Finding {
             outcome: Outcome::Fail,
             blame,
             detail,
-            advice: Some(Advice::new(blame, remedy, action, clears)),
+            advice: Some(Advice {
+                needs_siblings: blame == Blame::Hardware,
+                ..Advice::new(blame, remedy, action, clears)
+            }),
         }
     }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{finding::Subject, job::Profile};
+use crate::job::Profile;
 
 const NO_RETESTS: &str = "faults.retest-after = '300d'";
 
@@ -226,4 +226,88 @@ fn a_diag_in_which_nothing_ran_is_not_healthy() {
         world.state.job_status(0).unwrap().report.unwrap().verdict,
         Verdict::Unknown
     );
+}
+
+#[test]
+fn quick_answers_its_own_unknown_result_but_not_that_of_every_route() {
+    let mut world = World::new("");
+    let jit_is_blind = |result: &mut TestResult| {
+        if result.name == Test::Toolchain {
+            blind(result);
+            result.metrics.insert("complete".into(), 0.0);
+        }
+    };
+    world.diag("quick", jit_is_blind);
+    world.diag("quick", |_| {});
+    assert_eq!(world.verdict(), Verdict::Healthy);
+
+    world.diag("toolchain", blind);
+    world.diag("quick", jit_is_blind);
+    world.diag("quick", |_| {});
+    assert_eq!(world.verdict(), Verdict::Unknown);
+    world.diag("toolchain", |_| {});
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn trying_another_toolkit_or_mpi_marks_the_node_only_for_its_card_or_driver() {
+    let other = Some("/opt/other".to_owned());
+    let request = |test| JobRequest {
+        what: vec![Selection::Test(test)],
+        ..JobRequest::default()
+    };
+    let toolkit = JobRequest {
+        cuda: other.clone(),
+        ..request(Test::Toolchain)
+    };
+    let mpi = JobRequest {
+        mpicc: other,
+        ..request(Test::Mpi)
+    };
+    let mut world = World::new("");
+    for request in [mpi, toolkit.clone()] {
+        world.start_diag(request);
+        world.finish_job(|result| result.outcome = Outcome::Fail);
+        assert_eq!(
+            (world.diag_report().verdict, world.verdict()),
+            (Verdict::Degraded, Verdict::Healthy)
+        );
+    }
+    world.start_diag(toolkit);
+    world.finish_job(fail_gpu_0);
+    assert_eq!(world.verdict(), Verdict::Drained);
+}
+
+#[test]
+fn a_diag_that_loses_a_gpu_is_cut_short_unless_that_gpu_was_busy_from_the_start() {
+    for (seconds, verdict) in [(0.0, Verdict::Healthy), (4.0, Verdict::Unknown)] {
+        let mut world = World::new("");
+        world.diag("memory", |result| {
+            if result.subject == gpu(1).subject() {
+                interrupt(result);
+                result.seconds = seconds;
+            }
+        });
+        let report = world.diag_report();
+        assert_eq!((report.verdict, report.cut_short), (verdict, seconds > 0.0));
+        assert_eq!(world.verdict(), Verdict::Healthy);
+    }
+}
+
+#[test]
+fn work_on_the_driver_never_becomes_a_recurring_fault() {
+    for (name, remedy, verdict) in [
+        ("driver", "driver", Verdict::Healthy),
+        ("driver-version", "reboot", Verdict::Healthy),
+        ("fabric-manager", "restart", Verdict::Healthy),
+        ("driver", "reboot", Verdict::Drained),
+    ] {
+        let mut world = World::new("");
+        let advice = Advice::new(Blame::Driver, remedy, "mend it", Clears::Itself);
+        for _ in 0..4 {
+            world.sees(&[Check::fail(name, Subject::NODE, "broken", advice.clone())]);
+            world.sees(&[Check::pass(name, Subject::NODE, "fine")]);
+        }
+        assert_eq!(world.verdict(), verdict, "{name} {remedy}");
+    }
 }

@@ -164,4 +164,26 @@ fn shmoo_needs_the_flag_and_a_drained_idle_node() {
     world.sight.gpus[1].busy = false;
     world.sees(&[]);
     assert!(world.command(shmoo(true)).is_ok());
+
+    world.tick();
+    assert!(matches!(
+        world.command(Command::Resume),
+        Err(Refusal::Refused(_))
+    ));
+    world.pass_job();
+    world.command(Command::Resume).unwrap();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_real_fault_gives_the_reason_even_after_a_drill() {
+    let mut world = World::new("");
+    world
+        .command(Command::Drill {
+            code: 79,
+            gpu: "0".into(),
+        })
+        .unwrap();
+    world.sees(&[failing("ecc", 1, Clears::Operator)]);
+    assert_eq!(world.state.judge().1, "ecc 0000:01:00 reset (+1 more)");
 }

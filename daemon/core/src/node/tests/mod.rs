@@ -4,6 +4,7 @@ mod boot;
 mod faults;
 mod holds;
 mod properties;
+mod retests;
 mod schedule;
 
 use std::{sync::Arc, time::Duration};
@@ -15,10 +16,10 @@ use crate::{
     burn::tests_in,
     checks::Assessment,
     config::Config,
-    finding::{Advice, Blame, Check, Clears, Outcome},
+    finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     gpu::Gpu,
     job::{JobPlan, JobRequest, JobUpdate, Selection, Test, TestResult},
-    report::Verdict,
+    report::{Report, Verdict},
     time::{Moment, Period, later},
 };
 
@@ -200,6 +201,9 @@ impl World {
                     seconds: 100.0,
                     ..TestResult::new(test, gpu.subject(), Outcome::Pass, "right")
                 };
+                if test == Test::Mpi {
+                    result.subject = Subject::NODE;
+                }
                 alter(&mut result);
                 self.send(Event::Job(JobUpdate::Result(Box::new(result))));
             }
@@ -231,16 +235,24 @@ impl World {
 
     /// Lets `span` go by a minute at a time, with every job passing.
     fn live(&mut self, span: Period) {
+        self.live_with(span, |_| {});
+    }
+
+    fn live_with(&mut self, span: Period, alter: fn(&mut TestResult)) {
         for _ in 0..span.0.as_secs() / 60 {
             self.wait(Period::minutes(1));
             while self.running.is_some() {
-                self.pass_job();
+                self.finish_job(alter);
             }
         }
     }
 
     fn verdict(&self) -> Verdict {
         self.state.judge().0
+    }
+
+    fn diag_report(&self) -> Report {
+        self.state.job_status(0).unwrap().report.unwrap()
     }
 
     fn fault_ids(&self) -> Vec<String> {
@@ -263,6 +275,10 @@ impl World {
 
 fn interrupt(result: &mut TestResult) {
     *result = TestResult::interrupted(result.name, result.subject.clone(), "a job took the GPU");
+}
+
+fn blind(result: &mut TestResult) {
+    result.outcome = Outcome::Unknown;
 }
 
 /// Fails every test on GPU 0, for the hardware.

@@ -231,3 +231,88 @@ fn an_after_fault_job_does_not_prompt_itself() {
     world.live(Period::hours(1));
     assert_eq!(world.started, ["sm"]);
 }
+
+#[test]
+fn a_job_that_cannot_tell_is_tried_three_times_and_then_waits_for_its_next_time() {
+    let mut world = free_to_test(NIGHTLY);
+    world.live_with(Period::days(1), blind);
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Unknown, 3)
+    );
+    world.live_with(Period::days(1), blind);
+    assert_eq!(world.started.len(), 4);
+}
+
+#[test]
+fn an_overdue_job_that_comes_to_no_result_ends_its_drain() {
+    for (alter, runs) in [(blind as fn(&mut TestResult), 1), (interrupt, 3)] {
+        let mut world = World::new(&format!("{NIGHTLY}drain-when-overdue = '1h'"));
+        world.live_with(Period::days(1), alter);
+        assert_eq!(
+            (world.state.report().drained_by, world.started.len()),
+            (vec![], runs)
+        );
+    }
+}
+
+#[test]
+fn an_mpi_job_runs_once_on_a_node_with_gpus() {
+    let mut world = free_to_test(&NIGHTLY.replace("power", "mpi"));
+    world.live(Period::days(1));
+    assert_eq!(world.started, ["mpi"]);
+}
+
+#[test]
+fn a_drill_neither_starts_held_back_jobs_nor_excuses_its_gpu() {
+    let mut world = World::new(HOURLY);
+    world
+        .command(Command::Drill {
+            code: 79,
+            gpu: "0".into(),
+        })
+        .unwrap();
+    world.live(Period::hours(2));
+    assert!(world.started.is_empty());
+    world.send(claim(&[]));
+    assert_eq!(world.tested_gpus(), [0, 1]);
+}
+
+#[test]
+fn a_suspect_that_cannot_be_tested_is_shown_until_a_diag_has_tested_it() {
+    let mut world = World::new("");
+    world.state.stored.suspects.push(gpu(1).subject());
+    world.live(Period::hours(1));
+    world.diag("quick", |_| {});
+    let waiting = |world: &World| {
+        world
+            .state
+            .job_list()
+            .jobs
+            .into_iter()
+            .find_map(|job| job.waiting)
+    };
+    assert!(
+        waiting(&world)
+            .unwrap()
+            .contains("gpunodectl diag standard --gpu 1 ")
+    );
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Healthy, 1)
+    );
+    world.diag("standard", |_| {});
+    assert_eq!(waiting(&world), None);
+}
+
+#[test]
+fn a_suspect_is_tested_once_where_jobs_may_run() {
+    for (suspect, gpus) in [(gpu(1).subject(), vec![1]), (Subject::NODE, vec![0, 1])] {
+        let mut world = free_to_test("");
+        world.state.stored.suspects.push(suspect);
+        world.tick();
+        assert_eq!(world.tested_gpus(), gpus);
+        world.live(Period::hours(1));
+        assert_eq!(world.started, ["standard"]);
+    }
+}
