@@ -11,8 +11,10 @@ use gpunode_core::{
     history::Entry,
     node::JobList,
     report::{DrainedBy, Verdict},
+    toolchain::Method,
 };
-use gpunode_sim::{node::SimNode, stage::eventually};
+use gpunode_sim::{cpu_device::DeviceFault, cpu_probes::Plant, node::SimNode, stage::eventually};
+use gpunoded::platform::Platform;
 use rig::Rig;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -238,4 +240,160 @@ fn brief_status_is_the_same_on_equal_nodes() {
         [brief("gn001", 31), brief("gn002", 47)],
         ["healthy, 2 GPUs\n"; 2]
     );
+}
+
+#[test]
+fn a_slow_gpu_is_not_cleared_by_a_test_without_its_siblings() {
+    let rig = Rig::new(3);
+    rig.node
+        .plant(1, DeviceFault::Slow { percent: 70 })
+        .unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&["diag", "memory"])
+        .exits(1)
+        .says("beside another GPU");
+    rig.ctl(&["diag", "memory", "--gpu", "1", "--duration", "3s"])
+        .exits(1);
+    assert_eq!(rig.status().verdict, Verdict::Drained);
+    rig.node.mend_device(1).unwrap();
+    rig.ctl(&["diag", "memory", "--duration", "3s"]).exits(0);
+}
+
+#[test]
+fn wrong_answers_that_follow_one_gpu_are_not_taken_for_the_toolkits_in_a_retest() {
+    let rig = Rig::new(3);
+    rig.configure("faults.retest-after = '1s'");
+    rig.node
+        .install_toolkit("/usr/local/cuda-12.4", "12.4.1")
+        .unwrap();
+    let plant = Plant {
+        gpu: Some(SimNode::uuid(1)),
+        method: Some(Method::NvccNative),
+        ..Plant::default()
+    };
+    rig.node.plant_under_probes(&[plant]).unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&["diag", "toolchain"])
+        .exits(1)
+        .says("equal GPUs do not give");
+    rig.wait_for_log("retest ended");
+    assert!(
+        rig.daemon_log()
+            .contains("retest started: toolchain on 3 GPUs")
+    );
+    rig.ctl(&["diag", "toolchain", "--gpu", "1"]).exits(1);
+    assert_eq!(rig.status().verdict, Verdict::Drained);
+}
+
+#[test]
+fn a_diag_that_is_cut_short_says_so_first_and_exits_3() {
+    let rig = Rig::new(2);
+    let _daemon = rig.start();
+    for cancels in [true, false] {
+        rig.ctl(&["diag", "selftest", "power", "--duration", "10m", "--detach"])
+            .exits(0);
+        let has_begun = || {
+            let job = rig.client().job(0).ok()?;
+            (job.doing == "power").then_some(())
+        };
+        assert!(eventually(has_begun).is_some());
+        if cancels {
+            rig.ctl(&["jobs", "cancel"]).exits(0);
+        } else {
+            rig.node.make_busy(0).unwrap();
+            rig.node.make_busy(1).unwrap();
+        }
+        let report = rig.ctl(&["diag", "--attach", "--json"]).exits(3).report();
+        assert!(report.cut_short && report.tests.iter().any(|test| test.ran()));
+        rig.ctl(&["diag", "--attach"])
+            .says("simulated-node  UNKNOWN: cut short in power");
+    }
+    rig.ctl(&["status"]).exits(0).says("HEALTHY");
+}
+
+#[test]
+fn an_empty_gpu_or_a_path_to_nothing_starts_no_test() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    let nothing = rig.node.path("/nope");
+    let nothing = nothing.to_str().unwrap();
+    for wrong in [
+        &["diag", "--gpu="][..],
+        &["diag", "--gpu=0,"],
+        &["drill", "79", "--gpu="],
+        &["diag", "standard", "--cuda", nothing],
+        &["diag", "sm", "mpi", "--mpicc", nothing],
+    ] {
+        rig.ctl(wrong).exits(2);
+    }
+    assert!(
+        rig.events()
+            .iter()
+            .all(|event| !event.message.contains("started"))
+    );
+
+    let no_toolkit = rig.node.path("/etc");
+    rig.ctl(&[
+        "diag",
+        "sm",
+        "toolchain",
+        "--cuda",
+        no_toolkit.to_str().unwrap(),
+    ])
+    .exits(3);
+    rig.ctl(&["status"]).exits(0);
+}
+
+#[test]
+fn an_xid_during_a_pause_stays_with_the_card_that_had_it() {
+    let rig = Rig::new(2);
+    let daemon = rig.start();
+    rig.ctl(&["pause"]).exits(0);
+    rig.node
+        .log_xid(1, 79, "GPU has fallen off the bus.")
+        .unwrap();
+    let report = rig.wait_for("the fault", |report| !report.faults.is_empty());
+    assert_eq!(report.faults[0].subject.gpu, Some(SimNode::uuid(1)));
+    rig.ctl(&["events", "--gpu", "1"]).exits(0).says("xid79");
+    rig.ctl(&["drill", "48", "--gpu", "1"]).exits(0);
+
+    daemon.end(Signal::TERM).unwrap();
+    rig.node.replace_card(1).unwrap();
+    rig.node.reboot().unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&["unpause"]).exits(1);
+    rig.ctl(&["inventory", "accept"]).exits(0).says("HEALTHY");
+}
+
+#[test]
+fn a_suspect_that_waits_is_shown_with_the_command_that_tests_it() {
+    let rig = Rig::new(2);
+    rig.configure("kernel-log.programs-before-test = 2");
+    let _daemon = rig.start();
+    for (pid, name) in [(71, "lammps"), (72, "gromacs")] {
+        let text = format!("pid={pid}, name={name}, Ch 00000008");
+        rig.node.log_xid(1, 43, &text).unwrap();
+    }
+    rig.wait_for_log("so it gets a test");
+    for verb in ["status", "jobs"] {
+        rig.ctl(&[verb])
+            .exits(0)
+            .says("gpunodectl diag standard --gpu 1 ");
+    }
+    rig.ctl(&["diag", "standard", "--gpu", "1"]).exits(0);
+    assert!(!rig.ctl(&["status"]).exits(0).stdout.contains("suspect"));
+}
+
+#[test]
+fn unloading_the_driver_again_and_again_needs_no_operator() {
+    let rig = Rig::new(1);
+    rig.configure("monitor.interval = '1s'");
+    let _daemon = rig.start();
+    let version = rig.status().versions["module"].clone();
+    for _ in 0..3 {
+        rig.node.unload_driver().unwrap();
+        rig.wait_for_verdict(Verdict::Drained);
+        rig.node.load_driver(&version).unwrap();
+        rig.wait_for("no fault", |report| report.faults.is_empty());
+    }
 }

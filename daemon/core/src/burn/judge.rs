@@ -103,6 +103,10 @@ pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
         }
         Some(halt) => {
             result.interrupted = halt.is_interruption();
+            // Finding a GPU taken is no time spent testing it.
+            if result.interrupted && *halt != Halt::Stopped && measurement.work <= 0.0 {
+                result.seconds = 0.0;
+            }
             result.outcome = match halt {
                 Halt::Unsupported(_) => Outcome::Skipped,
                 _ if result.interrupted => Outcome::Skipped,
