@@ -99,9 +99,9 @@ an_unloaded_driver_stays_unloaded() {
     eventually udev_is_done
 }
 
-# Prints the pid of the worker that reads the driver's files.
-driver_worker() {
-    pgrep --parent "$(property gpunoded MainPID)" --full ' driver$'
+# Usage: move_driver_worker CGROUP; the worker that reads the driver's files.
+move_driver_worker() {
+    pgrep --parent "$(property gpunoded MainPID)" --full ' driver$' >"$1/cgroup.procs"
 }
 
 # Reading a pipe blocks as a sick driver does, and the old freezer holds off SIGKILL.
@@ -115,8 +115,7 @@ the_journal_explains_a_stuck_worker() {
     mkfifo $version
     configure impatient '[monitor]' 'driver-timeout = "3s"' 'interval = "1s"' 'interval-without-persistence = "1s"'
     systemctl reload gpunoded
-    freeze() { driver_worker >$freezer/stuck/cgroup.procs; }
-    eventually freeze
+    eventually move_driver_worker $freezer/stuck
     mv version $version
     eventually says 'Subject: A gpunode worker is stuck' journalctl --catalog --unit=gpunoded
     echo THAWED >$freezer/stuck/freezer.state
