@@ -123,7 +123,7 @@ the_journal_explains_a_stuck_worker() {
 }
 
 a_unit_aliased_as_display_manager_is_noticed() {
-    report_has 'any(.checks[]; .name == "headless-boot" and .outcome == "pass")'
+    eventually report_has 'any(.checks[]; .name == "headless-boot" and .outcome == "pass")'
     add_unit gdm true Alias=display-manager.service
     systemctl set-default graphical.target
     systemctl reload gpunoded
