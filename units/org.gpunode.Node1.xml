@@ -78,6 +78,10 @@
     <method name="AcceptInventory">
       <arg type="s" direction="out"/>
     </method>
+    <method name="AcceptLink">
+      <arg name="id" type="s" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
 
     <!-- Answers with the job's id. Options: duration, gpus, seed, cuda, mpicc, mpirun, allow-clock-changes. -->
     <method name="StartJob">

@@ -11,11 +11,16 @@ use gpunode_core::{
     scheduler::visible_to_job,
 };
 
-use crate::{Context, Stop, clock, hook, job, survey};
+use crate::{Context, Stop, clock, hook, job, reservation::read_json, survey};
 
 /// Runs the passive checks: all of them for `Occasion::Alone`, the fast ones for `Brief`.
 pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
-    look(context, occasion, stop).report()
+    look(context, occasion, standing_pause(context), stop).report()
+}
+
+/// As [`check`], but it asks the driver even while the node is paused.
+pub(crate) fn check_despite_pause(context: &Context, stop: &Stop) -> Report {
+    look(context, Occasion::Alone, Stored::default(), stop).report()
 }
 
 /// Runs the tests of `request`; `on_progress` gets the share done and what is being done.
@@ -25,7 +30,7 @@ pub fn diag(
     stop: &Stop,
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) -> Result<Report, Refusal> {
-    let mut state = look(context, Occasion::Brief, stop);
+    let mut state = look(context, Occasion::Brief, standing_pause(context), stop);
     if request.gpus.is_empty() && request.needs_gpu() {
         request.gpus = gpus_of_batch_job(&state.report().gpus)?;
     }
@@ -72,8 +77,12 @@ fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
     }
 }
 
-fn look(context: &Context, occasion: Occasion, stop: &Stop) -> State {
-    let mut state = context.new_state(Role::Alone(occasion), Stored::default());
+fn standing_pause(context: &Context) -> Stored {
+    Stored::with_pause(read_json(&context.config.paths.standing_pause()))
+}
+
+fn look(context: &Context, occasion: Occasion, stored: Stored, stop: &Stop) -> State {
+    let mut state = context.new_state(Role::Alone(occasion), stored);
     for effect in state.step(Event::Tick, clock::now()) {
         let Effect::Survey(request) = effect else {
             continue;

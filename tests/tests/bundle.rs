@@ -297,7 +297,7 @@ fn redacting_removes_every_name_and_keeps_the_evidence() {
         "echo foldit >nvidia-bug-report.log.gz",
     );
     let node = &rig.node;
-    node.start_process("Xorg", &[&node.device_path(0)]).unwrap();
+    node.start_process("Xorg", &["/dev/dri/card1"]).unwrap();
     let _daemon = rig.start();
     node.log_xid(0, 31, "pid=77, name=foldit, Ch 00000008, MMU Fault")
         .unwrap();

@@ -146,6 +146,7 @@ fn on_the_direct_socket_an_ordinary_user_reads_but_cannot_change() {
         &["drill", "79"],
         &["jobs", "cancel"],
         &["inventory", "accept"],
+        &["inventory", "accept-link", "infiniband"],
     ] {
         as_nobody(change).exits(1).says("only root");
     }

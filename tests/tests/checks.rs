@@ -209,6 +209,7 @@ fn a_display_server_fails_the_gpu_that_it_holds() {
         .node
         .start_process("Xorg", &["/dev/nvidiactl", &rig.node.device_path(0)])
         .unwrap();
+    rig.node.set_reading(0, "graphics-processes", xorg).unwrap();
     let shell = rig
         .node
         .start_process("gnome-shell", &["/dev/dri/card3"])
@@ -223,6 +224,7 @@ fn a_display_server_fails_the_gpu_that_it_holds() {
         &format!("gnome-shell (pid {shell})"),
     );
     report.advises("headless", &format!("kill {xorg}"));
+    assert!(!report.gpus[0].busy);
 
     rig.node
         .set_boot_target("graphical.target", Some("gdm.service"))
@@ -255,7 +257,72 @@ fn harmless_graphics_leave_the_node_healthy() {
     let renamed_job = node.start_process("python3", &["/dev/nvidia0"]).unwrap();
     node.write(&format!("/proc/{renamed_job}/comm"), "Xorg\n")
         .unwrap();
-    assert_eq!(rig.check(0).verdict, Verdict::Healthy);
+    let report = rig.check(0);
+    assert_eq!(
+        (report.verdict, report.gpus[0].busy),
+        (Verdict::Healthy, true)
+    );
+}
+
+#[test]
+fn a_program_that_only_computes_may_have_any_name() {
+    let rig = Rig::new(1);
+    for name in ["cage", "X", "sway"] {
+        let job = rig.node.start_process(name, &["/dev/nvidia0"]).unwrap();
+        rig.node.set_reading(0, "compute-processes", job).unwrap();
+        let report = rig.check(0);
+        assert_eq!(
+            (report.verdict, report.gpus[0].busy),
+            (Verdict::Healthy, true)
+        );
+    }
+}
+
+#[test]
+fn a_users_compositor_only_warns_until_it_arms_the_watchdog() {
+    let rig = Rig::new(1);
+    let weston = rig
+        .node
+        .start_process("weston", &["/dev/dri/card1"])
+        .unwrap();
+    rig.node.set_user(weston, 1000).unwrap();
+    rig.node
+        .set_reading(0, "graphics-processes", weston)
+        .unwrap();
+    let report = rig.check(0);
+    report.shows("headless", Gpu(0), Warn, "weston");
+    assert!(report.gpus[0].busy);
+    rig.node.set_reading(0, "kernel-timeout", 1).unwrap();
+    rig.check(1).shows("headless", Gpu(0), Fail, "weston");
+}
+
+#[test]
+fn a_reading_that_nvml_refuses_is_unknown_unless_it_is_for_root() {
+    const NO_PERMISSION: &str = "error 4";
+    for (reading, check) in [
+        ("ecc-uncorrected", "ecc-uncorrected"),
+        ("recovery-action", "recovery-action"),
+        ("temperature", "temperature"),
+        ("nvlinks-active", "nvlink"),
+        ("compute-processes", "idle-memory"),
+    ] {
+        let rig = Rig::new(1);
+        rig.node.set_reading(0, reading, NO_PERMISSION).unwrap();
+        rig.check(3).shows(check, Gpu(0), Unknown, "permission");
+    }
+    let rig = Rig::new(2);
+    rig.node.enable_mig(1, 2).unwrap();
+    for (gpu, reading) in [
+        (0, "sram-threshold-exceeded"),
+        (1, "memory-used"),
+        (1, "compute-processes"),
+        (1, "ecc-uncorrected"),
+    ] {
+        rig.node.set_reading(gpu, reading, NO_PERMISSION).unwrap();
+    }
+    let report = rig.check(0);
+    assert_eq!(report.verdict, Verdict::Healthy);
+    report.shows("sram-threshold", Gpu(0), Skipped, "only root");
 }
 
 #[test]

@@ -219,6 +219,20 @@ fn links_and_ports_are_held_to_what_they_were() {
     report.shows("infiniband", Node, Fail, "no longer up: mlx5_0/1");
 
     rig.ctl(&["inventory", "accept"]).exits(0);
+    rig.ctl(&["inventory", "accept-link", "nvlink"])
+        .exits(1)
+        .says("nvlink-0000:2a:00");
+    for standing in [3, 2, 1] {
+        let faults = next_poll(&rig, 50).faults;
+        assert_eq!(faults.len(), standing);
+        assert!(
+            faults[0]
+                .action
+                .contains(&format!("accept-link {}`", faults[0].id))
+        );
+        rig.ctl(&["inventory", "accept-link", &faults[0].id])
+            .exits(0);
+    }
     rig.wait_for_verdict(Healthy);
     rig.node.set_reading(0, "nvlink-errors", 5_000_000).unwrap();
     assert!(
@@ -248,4 +262,82 @@ fn a_poll_leaves_cuda_alone_until_a_device_node_changes() {
     assert_eq!(next_poll(&rig, 50).verdict, Healthy);
     rig.node.remove("/dev/nvidia-uvm-tools").unwrap();
     rig.wait_for_check("cuda", Node, Fail);
+}
+
+#[test]
+fn a_fault_follows_its_card_to_another_slot() {
+    let rig = polled(2);
+    rig.node.set_reading(1, "remap-failed", 1).unwrap();
+    let daemon = rig.start();
+    rig.wait_for_verdict(Drained);
+    drop(daemon);
+    for (slot, card) in [(0, 1), (1, 0)] {
+        rig.node
+            .set_reading(slot, "uuid", SimNode::uuid(card))
+            .unwrap();
+        rig.node.set_reading(slot, "remap-failed", card).unwrap();
+    }
+    rig.node.reboot().unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&["inventory", "accept"]).says("retired 0 cards");
+    let faults = next_poll(&rig, 50).faults;
+    let places: Vec<_> = faults.iter().map(|fault| fault.subject.pci).collect();
+    assert_eq!(places, [Some(SimNode::pci(0))]);
+}
+
+#[test]
+fn declaring_a_cpu_node_ends_the_drivers_fault() {
+    let rig = polled(1);
+    rig.node.unload_driver().unwrap();
+    let daemon = rig.start();
+    assert_eq!(rig.wait_for_verdict(Drained).reason, "driver load");
+    drop(daemon);
+    rig.configure("node.expected-gpus = 0");
+    let _daemon = rig.start();
+    assert_eq!(rig.status().faults, []);
+}
+
+#[test]
+fn clear_runs_a_failed_site_check_again_before_its_time() {
+    let rig = Rig::new(1);
+    let mended = rig.paths.state_dir.with_file_name("mended");
+    rig.configure(&format!(
+        "[monitor.site-checks.disk]\ncommand = 'test -e {mended:?} || exit 2'\ninterval = '1d'"
+    ));
+    let _daemon = rig.start();
+    rig.wait_for_verdict(Drained);
+    std::fs::write(mended, "").unwrap();
+    rig.ctl(&["clear", "site-disk"]).says("another is starting");
+    rig.wait_for_verdict(Healthy);
+}
+
+#[test]
+fn a_shortened_test_does_not_clear_a_fault() {
+    let rig = polled(1);
+    let _daemon = rig.start();
+    rig.node.set_reading(0, "pcie-replays", 500_000).unwrap();
+    rig.wait_for_verdict(Drained);
+    rig.wait_for_check("pcie-replays", Gpu(0), Pass);
+    rig.ctl(&["diag", "standard", "--duration", "1s"]);
+    assert_eq!(next_poll(&rig, 50).faults.len(), 1);
+    rig.ctl(&["diag", "standard"]);
+    rig.wait_for("the fault to clear", |report| report.faults.is_empty());
+}
+
+#[test]
+fn stand_alone_commands_leave_a_paused_driver_alone() {
+    let rig = Rig::new(1);
+    let daemon = rig.start();
+    rig.ctl(&["pause", "--reason", "upgrade"]).exits(0);
+    drop(daemon);
+    rig.node.crash_driver().unwrap();
+    let report = rig.check(1);
+    assert!(report.reason.starts_with("paused: upgrade") && report.faults.is_empty());
+    rig.ctl(&["check"]).says("paused: upgrade");
+    rig.ctl(&["diag"]).exits(1).says("paused");
+
+    rig.node.mend_driver().unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&["unpause"]).exits(0);
+    assert_eq!(rig.check(0).verdict, Healthy);
 }

@@ -78,6 +78,39 @@ fn a_file_from_a_newer_release_drains_the_node() -> Outcome {
     })
 }
 
+#[test]
+fn holds_made_while_the_file_is_damaged_outlive_a_reboot_and_the_repair() -> Outcome {
+    for restores in [false, true] {
+        let rig = Rig::new(1);
+        rig.start().end(Signal::TERM)?;
+        let backup = fs::read(rig.paths.database())?;
+        fs::write(rig.paths.database(), [0x5a; 8192])?;
+        let daemon = rig.start();
+        rig.ctl(&["drain", "--reason", "fan"]).exits(0);
+        rig.ctl(&["pause", "--reason", "upgrade"]).exits(0);
+        daemon.end(Signal::KILL)?;
+        fs::remove_dir_all(&rig.paths.runtime_dir)?;
+
+        if restores {
+            fs::write(rig.paths.database(), backup)?;
+        }
+        let daemon = rig.start();
+        if !restores {
+            rig.ctl(&["clear", "state-file"]).exits(0);
+        }
+        assert_eq!(
+            rig.status().drained_by,
+            [DrainedBy::Operator, DrainedBy::Pause]
+        );
+        rig.ctl(&["resume"]).exits(1);
+        rig.ctl(&["unpause"]).exits(0);
+        daemon.end(Signal::KILL)?;
+        let _daemon = rig.start();
+        assert_eq!(rig.status().drained_by, []);
+    }
+    Ok(())
+}
+
 /// `fill` makes writes to the state folder fail, and `free` mends that.
 fn drains_but_does_not_resume(
     rig: &Rig,
@@ -192,5 +225,37 @@ fn the_history_is_bounded_and_keeps_the_newest() -> Outcome {
             .last()
             .is_some_and(|event| event.message.contains("the newest"))
     );
+    Ok(())
+}
+
+#[test]
+fn following_events_outlasts_a_restart_and_a_new_state_file() -> Outcome {
+    let rig = Rig::new(1);
+    let mut daemon = rig.start();
+    let output = rig.paths.state_dir.with_file_name("followed");
+    let mut follow = rig.command("ctl");
+    follow
+        .args(["events", "--follow"])
+        .stdout(fs::File::create(&output)?);
+    let mut follower = follow.spawn()?;
+    let times_shown = |reason: &str| {
+        let text = fs::read_to_string(&output).unwrap_or_default();
+        text.lines()
+            .filter(|line| line.contains("drain by") && line.ends_with(reason))
+            .count()
+    };
+    let reasons = ["first", "second", "third"];
+    for reason in reasons {
+        rig.ctl(&["drain", "--reason", reason]).exits(0);
+        gpunode_sim::stage::eventually(|| (times_shown(reason) > 0).then_some(()));
+        daemon.end(Signal::KILL)?;
+        if reason == "second" {
+            fs::remove_file(rig.paths.database())?;
+        }
+        daemon = rig.start();
+    }
+    follower.kill()?;
+    follower.wait()?;
+    assert_eq!(reasons.map(times_shown), [1; 3]);
     Ok(())
 }

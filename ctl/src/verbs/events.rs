@@ -7,7 +7,13 @@ use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress, time:
 use gpunoded::bus::Client;
 use jiff::Timestamp;
 
-use crate::{Exit, Session, render::Clock, session::print_line};
+use crate::{
+    Exit, Session,
+    render::Clock,
+    session::{print_line, remark},
+};
+
+const PACE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -23,7 +29,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let client = session.client()?;
+    let mut client = session.client()?;
     let clock = Clock::now();
     let since = arguments
         .since
@@ -34,9 +40,16 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         .as_deref()
         .map(|id| subject_of(&client, id))
         .transpose()?;
-    let mut after = 0;
+    let mut last: Option<Entry> = None;
     loop {
-        let page = client.events(since, after)?;
+        let mut page = match client.events(since, last.as_ref().map_or(0, |last| last.id)) {
+            Err(_) if arguments.follow => {
+                remark("gpunoded has stopped giving its history; waiting for it");
+                client = reconnect(session, since, &mut last)?;
+                continue;
+            }
+            page => page?,
+        };
         for entry in page.iter().filter(|entry| {
             subject
                 .as_ref()
@@ -48,10 +61,25 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
                 line(entry, &clock)
             })?;
         }
-        match page.last() {
-            Some(last) => after = last.id,
-            None if arguments.follow => thread::sleep(Duration::from_millis(200)),
+        match page.pop() {
+            Some(entry) => last = Some(entry),
+            None if arguments.follow => thread::sleep(PACE),
             None => return Ok(Exit::Done),
+        }
+    }
+}
+
+/// Waits for the daemon. It forgets `last` if the history has begun afresh, with new ids.
+fn reconnect(session: &Session, since: Timestamp, last: &mut Option<Entry>) -> Result<Client> {
+    let paths = session.context()?.config.paths.clone();
+    let before_last = last.as_ref().map_or(0, |last| last.id - 1);
+    loop {
+        thread::sleep(PACE);
+        if let Ok(client) = Client::connect(&*session.platform, &paths)
+            && let Ok(page) = client.events(since, before_last)
+        {
+            last.take_if(|last| page.first() != Some(last));
+            return Ok(client);
         }
     }
 }

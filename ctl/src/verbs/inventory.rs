@@ -1,4 +1,4 @@
-//! `inventory` and `inventory accept`.
+//! `inventory`, `inventory accept` and `inventory accept-link`.
 
 use anyhow::Result;
 
@@ -15,11 +15,17 @@ pub(crate) struct Arguments {
 enum Action {
     /// Take the cards as they are now, and retire the faults of those that have left
     Accept,
+    /// Take a link that is narrow or down on purpose as it is now
+    AcceptLink {
+        /// Such as pcie-width-0000:3b:00, nvlink-0000:3b:00 or infiniband
+        link: String,
+    },
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    match arguments.action {
+    match &arguments.action {
         Some(Action::Accept) => drop(service::change("AcceptInventory", &(), session)?),
+        Some(Action::AcceptLink { link }) => drop(service::change("AcceptLink", link, session)?),
         None => {
             let inventory = session.client()?.inventory()?;
             session.show(&inventory, || render::inventory::text(&inventory))?;

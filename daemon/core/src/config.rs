@@ -142,6 +142,11 @@ impl Paths {
     pub fn standing_drain(&self) -> PathBuf {
         self.state_dir.join("drained")
     }
+
+    /// Holds a standing pause, for commands that run without the daemon. Anyone can read it.
+    pub fn standing_pause(&self) -> PathBuf {
+        self.state_dir.join("paused")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,6 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use gpunode_core::{
-    checks::Occasion,
     finding::Subject,
     fleet::{machines, redact},
     history::Entry,
@@ -93,7 +92,7 @@ pub fn collect(context: &Context, request: &Request, stop: &Stop) -> Result<Bund
     // The driver's own deadline must pass first, or a hang would leave no finding.
     let check_limit = limit::USUAL + context.config.monitor.driver_timeout.0;
     let check = asker.ask(check_limit, |context, stop| {
-        Ok(alone::check(context, Occasion::Alone, stop))
+        Ok(alone::check_despite_pause(context, stop))
     });
     let mut records = Records::read(&asker);
     let mut check = check.answer();

@@ -208,6 +208,14 @@ impl Node {
         self.change(&header, Command::AcceptInventory).await
     }
 
+    async fn accept_link(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        id: String,
+    ) -> fdo::Result<String> {
+        self.change(&header, Command::AcceptLink { id }).await
+    }
+
     async fn start_job(
         &self,
         #[zbus(header)] header: Header<'_>,

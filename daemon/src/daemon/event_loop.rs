@@ -152,7 +152,8 @@ impl EventLoop {
         let is_decision = matches!(command, Command::Drain { .. } | Command::Pause { .. });
         let (answer, effects) = self.state.obey(command, by, clock::now());
         self.store_and_act(effects);
-        match self.store_trouble.as_ref().filter(|_| is_decision) {
+        let is_at_risk = is_decision && !self.store.keeps_across_reboot();
+        match self.store_trouble.as_ref().filter(|_| is_at_risk) {
             Some(trouble) => {
                 answer.map(|answer| format!("{answer}, but a reboot would forget it: {trouble}"))
             }

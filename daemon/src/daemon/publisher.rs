@@ -7,7 +7,7 @@ use std::{
 };
 
 use gpunode_core::{
-    report::{DrainedBy, Report},
+    report::{DrainedBy, Hold, Report},
     time::later,
 };
 use tracing::warn;
@@ -32,6 +32,8 @@ pub(super) struct Publisher {
     last: Option<(Report, Duration)>,
     /// What the standing-drain file holds, once that is known.
     marked: Option<Option<String>>,
+    /// The same for the standing-pause file.
+    marked_pause: Option<Option<Hold>>,
     failing: bool,
 }
 
@@ -44,6 +46,7 @@ impl Publisher {
             boot_id: context.platform.boot_id().ok(),
             last: None,
             marked: None,
+            marked_pause: None,
             failing: false,
         }
     }
@@ -64,6 +67,7 @@ impl Publisher {
 
         let written = self
             .mark_standing_drain(context, &report)
+            .and(self.mark_pause(context, &report))
             .and(write_snapshot(context, &json));
         if let (Err(error), false) = (&written, self.failing) {
             warn!("cannot write the files that hooks read: {error}");
@@ -101,6 +105,19 @@ impl Publisher {
             expires_uptime: Some((now.uptime + lifetime).as_secs()),
             ..report
         }
+    }
+
+    fn mark_pause(&mut self, context: &Context, report: &Report) -> io::Result<()> {
+        if self.marked_pause.as_ref() == Some(&report.pause) {
+            return Ok(());
+        }
+        let path = context.config.paths.standing_pause();
+        match &report.pause {
+            Some(pause) => files::publish(&path, &serde_json::to_vec(pause)?)?,
+            None => files::remove(&path)?,
+        }
+        self.marked_pause = Some(report.pause.clone());
+        Ok(())
     }
 
     fn mark_standing_drain(&mut self, context: &Context, report: &Report) -> io::Result<()> {

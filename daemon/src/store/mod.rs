@@ -1,8 +1,12 @@
 //! Keeps the state across restarts, and keeps the daemon going while that is impossible.
 
 mod database;
+mod interim;
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
 use gpunode_core::{config::Paths, history::Entry, job::TestResult, node::Stored};
@@ -10,6 +14,7 @@ use jiff::Timestamp;
 
 use crate::files;
 pub(crate) use database::Database;
+use interim::Interim;
 
 /// How many events, and how many results, wait for a full disk before the oldest are dropped.
 const BACKLOG_LIMIT: usize = 1000;
@@ -18,6 +23,7 @@ pub(crate) struct Store {
     path: PathBuf,
     /// Holds the state while the database cannot, so that a drain still outlives a restart.
     spare: PathBuf,
+    interim: Interim,
     file: File,
     saved: Option<Stored>,
     events: Vec<Entry>,
@@ -48,14 +54,21 @@ impl Store {
                 ),
             },
         };
-        let newer = fs::read(&spare)
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok());
-        let state = newer.or_else(|| saved.clone()).unwrap_or_default();
+        let interim = Interim::new(paths);
+        let mut state = read_state(&spare)
+            .or_else(|| saved.clone())
+            .unwrap_or_default();
+        match (interim.read(), &file) {
+            (Some(meanwhile), File::Damaged(_)) => state = meanwhile,
+            // A restored file wins, but knows nothing of what operators have decided since.
+            (Some(meanwhile), _) => state.adopt_holds(meanwhile),
+            (None, _) => {}
+        }
         (
             Self {
                 path,
                 spare,
+                interim,
                 file,
                 saved,
                 events: Vec::new(),
@@ -70,6 +83,11 @@ impl Store {
             File::Damaged(cause) => Some(cause),
             File::Absent | File::Open(_) => None,
         }
+    }
+
+    /// Whether what a failed commit could not store is on disk all the same.
+    pub(crate) fn keeps_across_reboot(&self) -> bool {
+        self.damage().is_some() && self.interim.outlives_reboot()
     }
 
     pub(crate) fn database(&self) -> Result<&Database> {
@@ -121,7 +139,7 @@ impl Store {
         self.saved = Some(state.clone());
         self.events.clear();
         self.results.clear();
-        Ok(files::remove(&self.spare)?)
+        Ok(files::remove(&self.spare).and(self.interim.remove())?)
     }
 
     fn write(&mut self, state: &Stored, events: &[Entry], results: &[TestResult]) -> Result<()> {
@@ -152,10 +170,15 @@ impl Store {
         }
         append(&mut self.events, events);
         append(&mut self.results, results);
-        // A damaged file may yet be restored, and must then win over this copy.
-        if let (None, Ok(json)) = (self.damage(), serde_json::to_vec(state)) {
-            // The runtime folder may be full too; the state-store check has said so already.
+        // The runtime folder may be full too; the state-store check has said so already.
+        if self.damage().is_some() {
+            let _ = self.interim.write(state);
+        } else if let Ok(json) = serde_json::to_vec(state) {
             let _ = files::publish(&self.spare, &json);
         }
     }
+}
+
+fn read_state(path: &Path) -> Option<Stored> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }

@@ -158,6 +158,7 @@ fn display_server(proc: &Path, pid: u32, name: String) -> Option<Process> {
         .then(|| Process {
             pid,
             name,
+            as_root: processes::runs_as_root(&process),
             devices: processes::open_devices(&process)
                 .into_iter()
                 .flatten()

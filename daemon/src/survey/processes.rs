@@ -38,3 +38,10 @@ pub(super) fn open_devices(process: &Path) -> io::Result<BTreeSet<String>> {
         .filter_map(|target| gpu_device(target.to_str()?))
         .collect())
 }
+
+/// By its effective user id, so that a setuid X server counts.
+pub(super) fn runs_as_root(process: &Path) -> bool {
+    let status = files::text(process.join("status"));
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    ids.and_then(|ids| ids.split_whitespace().nth(1)) == Some("0")
+}

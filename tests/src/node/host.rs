@@ -7,7 +7,7 @@ use gpunoded::platform::Platform;
 use super::SimNode;
 
 impl SimNode {
-    /// Adds a process that runs `program` and has `files` open, and gives its pid.
+    /// Adds a process of root's that runs `program` and has `files` open, and gives its pid.
     pub fn start_process(&self, program: &str, files: &[&str]) -> io::Result<u32> {
         // Above any real pid, so that nothing can mistake it for one.
         let pid = fastrand::u32(5_000_000..10_000_000);
@@ -15,8 +15,14 @@ impl SimNode {
             self.link(&format!("/proc/{pid}/fd/{number}"), file)?;
         }
         self.link(&format!("/proc/{pid}/exe"), &format!("/usr/bin/{program}"))?;
+        self.set_user(pid, 0)?;
         self.write(&format!("/proc/{pid}/comm"), format!("{program:.15}\n"))?;
         Ok(pid)
+    }
+
+    pub fn set_user(&self, pid: u32, uid: u32) -> io::Result<()> {
+        let status = format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n");
+        self.write(&format!("/proc/{pid}/status"), status)
     }
 
     pub fn end_process(&self, pid: u32) -> io::Result<()> {

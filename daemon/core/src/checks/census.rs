@@ -246,7 +246,7 @@ impl<'a> Census<'a> {
                 serial: known.and_then(|card| card.serial.clone()),
                 vbios: known.and_then(|card| card.vbios.clone()),
                 present: answer.is_some(),
-                busy: answer.is_some_and(GpuSurvey::busy),
+                busy: answer.is_some_and(|gpu| gpu.busy(survey.host.services.as_ref())),
                 mig_instances: answer
                     .filter(|answer| answer.mig_enabled())
                     .map(|answer| answer.mig_instances.clone()),

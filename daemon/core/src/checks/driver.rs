@@ -71,7 +71,7 @@ fn answers(survey: &Survey) -> (Patience, Finding) {
     else {
         let action = "run `gpunodectl devices` as root to load it; if that fails, install the \
                       NVIDIA driver for this kernel";
-        let advice = passing(Blame::Driver, "driver", action);
+        let advice = passing(Blame::Driver, "load", action);
         let detail = "the nvidia kernel module is not loaded".into();
         return (Patience::None, Finding::Fail(detail, advice));
     };
@@ -86,7 +86,7 @@ fn answers(survey: &Survey) -> (Patience, Finding) {
             "libnvidia-ml.so.1 is not installed".into(),
             passing(
                 Blame::Configuration,
-                "driver",
+                "install",
                 format!("install the libraries of driver {version}, then run `ldconfig`"),
             ),
         ),

@@ -1,13 +1,18 @@
 //! Collects one survey's checks, and holds back the bad ones that a later poll may take back.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{CheckName, Occasion, Settings, survey::Reading};
 use crate::{
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     job::{Profile, Selection},
-    time::Moment,
+    time::{Moment, Period},
 };
+
+/// Before another look at a driver that failed once.
+pub(super) const RETRY: Duration = Duration::from_secs(2);
+/// The streak of a finding that stands.
+const CONFIRMED: u32 = u32::MAX;
 
 /// A check before it has a name and a subject.
 pub(super) enum Finding {
@@ -23,6 +28,7 @@ impl Finding {
         match reading {
             Reading::Value(value) => rule(value.clone()),
             Reading::Unsupported => Self::Skipped("not supported".into()),
+            Reading::RootOnly => Self::Skipped("only root may read it".into()),
             Reading::Failed(cause) => Self::Unknown(format!("cannot read it: {cause}")),
         }
     }
@@ -69,13 +75,18 @@ pub(super) enum Patience {
 /// How many polls in a row each check has been bad. A count outlives a reboot: starting afresh
 /// would turn a standing failure into a warning, which clears its fault.
 pub(super) type Streaks = BTreeMap<String, u32>;
+/// The uptime at which each streak began, or was first seen in this boot.
+pub(super) type Onsets = BTreeMap<String, Duration>;
 
 pub(super) struct Findings<'a> {
     pub checks: Vec<Check>,
     pub settling: bool,
     pub retry_soon: bool,
     streaks: &'a mut Streaks,
+    onsets: &'a mut Onsets,
     skip: &'a [CheckName],
+    interval: Duration,
+    uptime: Duration,
     needed: u32,
     booting: bool,
 }
@@ -83,6 +94,7 @@ pub(super) struct Findings<'a> {
 impl<'a> Findings<'a> {
     pub(super) fn new(
         streaks: &'a mut Streaks,
+        onsets: &'a mut Onsets,
         settings: &'a Settings,
         occasion: Occasion,
         now: Moment,
@@ -92,7 +104,10 @@ impl<'a> Findings<'a> {
             settling: false,
             retry_soon: false,
             streaks,
+            onsets,
             skip: &settings.skip,
+            interval: settings.interval.0,
+            uptime: now.uptime,
             needed: match occasion {
                 Occasion::Poll | Occasion::Thorough => settings.confirmations,
                 Occasion::Alone | Occasion::Brief => 1,
@@ -127,6 +142,7 @@ impl<'a> Findings<'a> {
             }
             Finding::Pass(_) | Finding::Warn(_) => {
                 self.streaks.remove(&key);
+                self.onsets.remove(&key);
                 finding
             }
             Finding::Skipped(_) | Finding::Unknown(_) => finding,
@@ -142,19 +158,33 @@ impl<'a> Findings<'a> {
 
     /// Counts a bad finding, and says why it does not stand yet.
     fn doubt(&mut self, key: String, patience: Patience) -> Option<String> {
-        let streak = self.streaks.entry(key).or_default();
+        let streak = self.streaks.entry(key.clone()).or_default();
         let training = patience == Patience::Training && self.booting;
         self.settling |= training;
-        if patience == Patience::None || *streak >= self.needed {
-            *streak = u32::MAX;
+        if patience == Patience::None || *streak == CONFIRMED {
+            *streak = CONFIRMED;
             return None;
         }
         if training {
             return Some("it may still be starting after boot".into());
         }
         *streak += 1;
-        let doubted = *streak < self.needed;
-        self.retry_soon |= doubted && patience == Patience::Retry;
-        doubted.then(|| format!("seen in {streak} of the {} polls needed", self.needed))
+        // Users' Xids bring polls in quick succession, so the polls must span their usual time too.
+        let pace = match patience {
+            Patience::Retry => self.interval.min(RETRY),
+            _ => self.interval,
+        };
+        let span = pace.saturating_mul(self.needed - 1);
+        let onset = *self.onsets.entry(key).or_insert(self.uptime);
+        if *streak >= self.needed && self.uptime.saturating_sub(onset) >= span {
+            *streak = CONFIRMED;
+            return None;
+        }
+        self.retry_soon |= patience == Patience::Retry;
+        Some(format!(
+            "it counts if it lasts {} polls and {}",
+            self.needed,
+            Period(span)
+        ))
     }
 }

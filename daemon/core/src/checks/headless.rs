@@ -1,7 +1,7 @@
 //! A display server arms a watchdog that ends kernels after about five seconds.
 //!
 //! "Display attached", which healthy cards report, and graphics processes that are no display
-//! server, such as EGL jobs, mean nothing.
+//! server, such as EGL jobs, mean nothing. Nor does a name, which any user can choose.
 
 use super::{
     findings::{Finding, passing},
@@ -11,26 +11,27 @@ use crate::finding::Blame;
 
 const BOOT_WITHOUT_DISPLAY: &str = "systemctl set-default multi-user.target";
 
-/// `nodes` are the GPU's own device nodes, the DRM ones included.
+/// `drm_nodes` are the GPU's own.
 pub(super) fn on_gpu(
     gpu: &GpuSurvey,
-    nodes: &[String],
+    drm_nodes: &[String],
     kernel_timeout: bool,
     services: Option<&Services>,
 ) -> Finding {
     let drawing = gpu.graphics_processes.value().unwrap_or_default();
+    // A render node, like /dev/nvidiaN, cannot drive a display.
+    let is_its_card = |node: &String| node.starts_with("/dev/dri/card") && drm_nodes.contains(node);
     let holders: Vec<&Process> = services
         .iter()
         .flat_map(|services| &services.display_servers)
-        .filter(|server| {
-            drawing.contains(&server.pid) || server.devices.iter().any(|node| nodes.contains(node))
-        })
+        .filter(|server| drawing.contains(&server.pid) || server.devices.iter().any(is_its_card))
         .collect();
     let mut signs: Vec<String> = holders
         .iter()
         .map(|server| format!("{} (pid {}) holds this GPU", server.name, server.pid))
         .collect();
-    if gpu.display_active == Reading::Value(true) {
+    let has_display = gpu.display_active == Reading::Value(true);
+    if has_display {
         signs.push("a display is active".into());
     }
     if kernel_timeout {
@@ -45,8 +46,15 @@ pub(super) fn on_gpu(
             _ => Finding::Pass("no display server, display or watchdog".into()),
         };
     }
+    let roots = holders.iter().find(|server| server.as_root);
+    if roots.is_none() && !has_display && !kernel_timeout {
+        return Finding::Warn(format!(
+            "{}; with no display or watchdog, that is harmless if it belongs to a job",
+            signs.join("; ")
+        ));
+    }
     let manager = services.and_then(|services| services.display_manager.as_ref());
-    let action = match (manager, holders.first()) {
+    let action = match (manager, roots.or(holders.first())) {
         (Some(unit), _) => format!("run `systemctl stop {unit} && {BOOT_WITHOUT_DISPLAY}`"),
         (None, Some(server)) => format!(
             "run `kill {}`, and keep whatever started {} from doing so again",

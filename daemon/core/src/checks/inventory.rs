@@ -90,12 +90,27 @@ pub(super) struct History {
     pub widest_link: u32,
     /// An operator has accepted the link, even if the slot has more lanes.
     pub link_accepted: bool,
+    /// Or the NVLinks, even if another GPU has more.
+    pub nvlinks_accepted: bool,
     pub most_nvlinks: Option<u32>,
     pub retired_pages: Level,
     pub remap_failed: Level,
     pub sram_threshold: Level,
     pub inforom_valid: Option<Reading<bool>>,
     pub this_boot: Counters,
+}
+
+impl History {
+    /// What goes with the card to another slot, whose links may differ.
+    fn of_card_alone(&self) -> Self {
+        Self {
+            retired_pages: self.retired_pages.clone(),
+            remap_failed: self.remap_failed.clone(),
+            sram_threshold: self.sram_threshold.clone(),
+            inforom_valid: self.inforom_valid.clone(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -126,6 +141,9 @@ impl Cards {
 
     /// Records a card that answered.
     pub(super) fn see(&mut self, card: InventoryCard, accepted: bool) {
+        let last_slot = self.0.iter().filter(|known| known.card.uuid == card.uuid);
+        let last_slot = last_slot.min_by_key(|known| known.superseded);
+        let history = last_slot.map(|known| known.history.of_card_alone());
         let mut seen_before = false;
         for known in &mut self.0 {
             match (known.card.uuid == card.uuid, known.card.pci == card.pci) {
@@ -142,24 +160,24 @@ impl Cards {
                 accepted,
                 accepted_vbios: card.vbios.clone(),
                 superseded: false,
-                history: History::default(),
+                history: history.unwrap_or_default(),
                 card,
             });
             self.0.sort_by_key(|known| known.card.pci);
         }
     }
 
-    /// Takes the cards and their links as they are, and gives those that have gone.
+    /// Takes the cards as they are, and gives those that have gone: one that moved has not.
     pub(super) fn accept(&mut self) -> Vec<Subject> {
-        let gone = self.0.extract_if(.., |known| !known.card.present);
-        let retired = gone.map(|known| known.card.subject()).collect();
+        let vacated = self.0.extract_if(.., |known| !known.card.present);
+        let mut retired: Vec<Subject> = vacated.map(|known| known.card.subject()).collect();
         for known in &mut self.0 {
             known.accepted = true;
             known.accepted_vbios.clone_from(&known.card.vbios);
-            known.history.link_accepted = true;
-            known.history.widest_link = 0;
-            known.history.most_nvlinks = known.history.most_nvlinks.map(|_| 0);
+            retired.retain(|card| !card.is(&known.card.subject()));
         }
+        retired.sort();
+        retired.dedup_by(|one, other| one.is(other));
         retired
     }
 

@@ -14,11 +14,38 @@ use super::{
     survey::{Fabric, Reading, Services},
     versions::Versions,
 };
-use crate::{finding::Blame, text::counted};
+use crate::{
+    finding::{Blame, Check, Outcome},
+    pci::PciAddress,
+    text::counted,
+};
 
-const OR_ACCEPT: &str = "if that is intended, run `gpunodectl inventory accept`";
 const RESTART_FABRIC_MANAGER: &str =
     "read `journalctl -u nvidia-fabricmanager`, then run `systemctl restart nvidia-fabricmanager`";
+
+/// Whether `check` complains of a link that may be narrow or down on purpose.
+pub(crate) fn can_accept_link(check: &Check) -> bool {
+    let names = [
+        CheckName::PcieWidth,
+        CheckName::Nvlink,
+        CheckName::Infiniband,
+    ];
+    matches!(check.outcome, Outcome::Warn | Outcome::Fail)
+        && names.iter().any(|name| name.word() == check.name)
+}
+
+pub(super) fn accept(check: &Check, history: &mut History) {
+    if check.name == CheckName::PcieWidth.word() {
+        (history.widest_link, history.link_accepted) = (0, true);
+    } else if check.name == CheckName::Nvlink.word() {
+        (history.most_nvlinks, history.nvlinks_accepted) = (Some(0), true);
+    }
+}
+
+fn or_accept(name: CheckName, pci: Option<PciAddress>) -> String {
+    let place = pci.map_or(String::new(), |pci| format!("-{}", pci.slot()));
+    format!("if that is intended, run `gpunodectl inventory accept-link {name}{place}`")
+}
 
 pub(super) fn judge(look: &Look, history: &mut History, findings: &mut Findings) {
     let (gpu, subject, settings) = (look.gpu, &look.subject, look.settings);
@@ -63,7 +90,8 @@ fn pcie_width(look: &Look, history: &mut History) -> Finding {
         let possible = look.slot_width.zip(look.gpu.pcie_max_width);
         let possible = possible.map(|(slot, card)| slot.min(card));
         let possible = possible.filter(|&possible| possible > width && !history.link_accepted);
-        let reseat = format!("reseat the card and its riser; {OR_ACCEPT}");
+        let or_accept = or_accept(CheckName::PcieWidth, Some(look.pci));
+        let reseat = format!("reseat the card and its riser; {or_accept}");
         match possible {
             None if width == widest => Finding::Pass(format!("x{width}")),
             _ if look.gpu.dozing => Finding::Skipped(format!("x{width} while saving power")),
@@ -91,14 +119,15 @@ fn nvlinks(look: &Look, history: &mut History) -> Finding {
         let most = *history
             .most_nvlinks
             .insert(history.most_nvlinks.unwrap_or(0).max(active));
+        let or_accept = or_accept(CheckName::Nvlink, Some(look.pci));
         let action = format!(
-            "reset the GPUs or reboot; if links stay down, reseat the bridge or board; {OR_ACCEPT}"
+            "reset the GPUs or reboot; if links stay down, reseat the bridge or board; {or_accept}"
         );
         let up = format!("{} up", counted(active as usize, "link"));
         if active < most {
             let detail = format!("{up}, of the {most} that it had");
             Finding::Fail(detail, passing(Blame::Hardware, "reset", action))
-        } else if look.switched && active < look.most_nvlinks && !history.link_accepted {
+        } else if look.switched && active < look.most_nvlinks && !history.nvlinks_accepted {
             // Behind switches, every GPU is wired alike.
             Finding::Warn(format!(
                 "{up}, where another GPU has {}; {action}",
@@ -177,7 +206,8 @@ pub(super) fn infiniband(
     if down.is_empty() {
         return Finding::Pass(format!("{} up", counted(were_up.len(), "port")));
     }
-    let action = format!("check the cable, the switch and the subnet manager; {OR_ACCEPT}");
+    let or_accept = or_accept(CheckName::Infiniband, None);
+    let action = format!("check the cable, the switch and the subnet manager; {or_accept}");
     Finding::Fail(
         format!("no longer up: {}", down.join(" ")),
         passing(Blame::Hardware, "inspect", action),

@@ -11,7 +11,7 @@ use super::{
     Assessment, CheckName, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
     census::{Census, Slot},
     cuda, devices, driver,
-    findings::{Finding, Findings, Patience, Streaks},
+    findings::{Finding, Findings, Onsets, Patience, RETRY, Streaks},
     headless,
     inventory::{Cards, Counters},
     links, memory_errors, modes, site,
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    finding::Subject,
+    finding::{Check, Subject},
     pci::PciAddress,
     time::{Moment, Period},
 };
@@ -30,8 +30,6 @@ const CUDA_INTERVAL: Period = Period::hours(1);
 const INFOROM_INTERVAL: Period = Period::days(1);
 /// Toolkits often lie on a disk that the whole cluster shares.
 const TOOLKIT_INTERVAL: Period = Period::minutes(10);
-/// Before another look at a driver that failed once.
-const RETRY: Duration = Duration::from_secs(2);
 
 /// What the rules carry from one survey to the next. It is stored, and outlives reboots.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +54,7 @@ struct Boot {
     inforom_read: Option<Duration>,
     toolkits_read: Option<Duration>,
     site_checks: BTreeMap<String, SiteRun>,
+    onsets: Onsets,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,7 +89,9 @@ impl Memory {
             let last = boot
                 .site_checks
                 .get(*name)
-                .filter(|run| run.command == check.command);
+                .filter(|run| run.command == check.command)
+                // After `clear`, a reload or a restart, someone may have mended what it reported.
+                .filter(|run| routine || matches!(run.answer, Ok((0, _))));
             due(last.map(|run| run.at), check.interval.unwrap_or_default())
         });
         SurveyRequest {
@@ -121,7 +122,8 @@ impl Memory {
         }
 
         let mut streaks = std::mem::take(&mut self.streaks);
-        let mut findings = Findings::new(&mut streaks, settings, survey.occasion, now);
+        let mut onsets = std::mem::take(&mut self.boot.onsets);
+        let mut findings = Findings::new(&mut streaks, &mut onsets, settings, survey.occasion, now);
         census.judge(
             survey,
             &self.cards,
@@ -129,11 +131,14 @@ impl Memory {
             &mut findings,
         );
         let cpu_node = config.node.expected_gpus == Some(0) && census.answering().next().is_none();
-        if census.needs_driver() && !cpu_node {
+        let needs_driver = census.needs_driver() && !cpu_node;
+        if cpu_node {
+            excuse_driver(&mut findings);
+        } else if needs_driver {
             self.judge_driver(survey, &census, now, &mut findings);
         }
         self.judge_gpus(survey, &census, settings, now, &mut findings);
-        self.judge_host(survey, &census, &mut findings);
+        self.judge_host(survey, needs_driver, &mut findings);
 
         let Findings {
             mut checks,
@@ -141,7 +146,7 @@ impl Memory {
             retry_soon,
             ..
         } = findings;
-        self.streaks = streaks;
+        (self.streaks, self.boot.onsets) = (streaks, onsets);
         let site_checks = self.boot.site_checks.iter();
         checks.extend(site_checks.map(|(name, run)| site::judge(name, &run.command, &run.answer)));
         Assessment {
@@ -166,10 +171,20 @@ impl Memory {
         }
     }
 
-    /// Takes the node's cards, links and ports as they are, and gives the cards that have gone.
+    /// Takes the node's cards as they are, and gives those that have gone.
     pub fn accept_inventory(&mut self) -> Vec<Subject> {
-        self.infiniband_up.iter_mut().for_each(BTreeSet::clear);
         self.cards.accept()
+    }
+
+    /// Holds the link that `check` is about to what the next survey shows.
+    pub(crate) fn accept_link(&mut self, check: &Check) {
+        if check.name == CheckName::Infiniband.word() {
+            self.infiniband_up.iter_mut().for_each(BTreeSet::clear);
+        }
+        let cards = self.cards.0.iter_mut();
+        for known in cards.filter(|known| known.card.subject() == check.subject) {
+            links::accept(check, &mut known.history);
+        }
     }
 
     fn remember(&mut self, survey: &Survey, settings: &Settings, now: Moment) {
@@ -274,15 +289,13 @@ impl Memory {
                     .as_ref()
                     .is_some_and(|files| files.in_container),
             };
-            let mut nodes = on_bus
-                .map(|card| card.drm_nodes.clone())
-                .unwrap_or_default();
-            nodes.extend(known.card.minor.map(devices::gpu_path));
+            let drm_nodes = on_bus.map_or(&[][..], |card| &card.drm_nodes);
             let watchdog = self
                 .boot
                 .cuda_device(pci)
                 .is_some_and(|device| device.kernel_timeout);
-            let headless = headless::on_gpu(gpu, &nodes, watchdog, survey.host.services.as_ref());
+            let headless =
+                headless::on_gpu(gpu, drm_nodes, watchdog, survey.host.services.as_ref());
             findings.add(CheckName::Headless, &look.subject, headless);
             memory_errors::judge(&look, &mut known.history, findings);
             thermal::judge(&look, findings);
@@ -291,9 +304,9 @@ impl Memory {
         }
     }
 
-    fn judge_host(&mut self, survey: &Survey, census: &Census, findings: &mut Findings) {
+    fn judge_host(&mut self, survey: &Survey, needs_driver: bool, findings: &mut Findings) {
         let (host, node) = (&survey.host, &Subject::NODE);
-        if let Some(services) = host.services.as_ref().filter(|_| census.needs_driver()) {
+        if let Some(services) = host.services.as_ref().filter(|_| needs_driver) {
             findings.add(
                 CheckName::HeadlessBoot,
                 node,
@@ -375,6 +388,15 @@ impl Boot {
 
     fn cuda_device(&self, pci: PciAddress) -> Option<CudaDevice> {
         self.cuda.as_ref()?.answer.as_ref().ok()?.get(&pci).copied()
+    }
+}
+
+/// A pass, not a skip, so that faults from before the node was declared a CPU node end.
+fn excuse_driver(findings: &mut Findings) {
+    use CheckName::{Cuda, DeviceNodes, Driver, DriverVersion, FabricManager};
+    for name in [DeviceNodes, Driver, DriverVersion, Cuda, FabricManager] {
+        let finding = Finding::Pass("not needed, since node.expected-gpus is 0".into());
+        findings.add(name, &Subject::NODE, finding);
     }
 }
 

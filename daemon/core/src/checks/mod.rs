@@ -28,6 +28,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub use inventory::{Change, ChangeKind, Inventory, InventoryCard};
+pub(crate) use links::can_accept_link;
 pub use memory::Memory;
 pub use settings::{Settings, SiteCheck};
 pub use survey::{Survey, SurveyRequest};

@@ -112,6 +112,11 @@ fn persistence(look: &Look) -> Finding {
 /// Only a warning: where GPU memory is a NUMA node, the page cache counts as used.
 fn idle_memory(look: &Look) -> Finding {
     let gpu = look.gpu;
+    if let (Reading::Failed(cause), _) | (_, Reading::Failed(cause)) =
+        (&gpu.compute_processes, &gpu.graphics_processes)
+    {
+        return Finding::Unknown(format!("cannot list the GPU's processes: {cause}"));
+    }
     let in_use = |pids: &Reading<Vec<u32>>| pids.value().is_none_or(|pids| !pids.is_empty());
     if in_use(&gpu.compute_processes) || in_use(&gpu.graphics_processes) || gpu.mig_enabled() {
         return Finding::Skipped("the GPU may be in use".into());

@@ -99,6 +99,7 @@ pub struct Services {
 pub struct Process {
     pub pid: u32,
     pub name: String,
+    pub as_root: bool,
     /// The NVIDIA and DRM device nodes that it holds.
     pub devices: Vec<String>,
 }
@@ -175,6 +176,8 @@ pub enum GpuFailure {
 pub enum Reading<T> {
     #[default]
     Unsupported,
+    /// The driver keeps it from ordinary users, by design.
+    RootOnly,
     Failed(String),
     Value(T),
 }
@@ -233,16 +236,22 @@ pub struct GpuSurvey {
 }
 
 impl GpuSurvey {
-    pub(super) fn busy(&self) -> bool {
+    /// Whether a job computes or draws on it. A user's own compositor is part of a job.
+    pub(super) fn busy(&self, services: Option<&Services>) -> bool {
         const IDLE_BYTES: u64 = 256 << 20;
-        match &self.compute_processes {
-            Reading::Value(pids) => !pids.is_empty(),
-            // Under MIG an ordinary user may not list them.
-            _ => self
-                .memory_used_bytes
-                .value()
-                .is_some_and(|used| used > IDLE_BYTES),
-        }
+        let has_display = self.display_active == Reading::Value(true);
+        let is_display_server = |pid: &u32| {
+            let mut servers = services.iter().flat_map(|all| &all.display_servers);
+            servers.any(|server| server.pid == *pid && (server.as_root || has_display))
+        };
+        let drawing = self.graphics_processes.value().unwrap_or_default();
+        let computing = self.compute_processes.value();
+        // Under MIG an ordinary user may not list them.
+        let unlisted = computing.is_none() || matches!(self.graphics_processes, Reading::Failed(_));
+        let holds_memory = (self.memory_used_bytes.value()).is_some_and(|used| used > IDLE_BYTES);
+        computing.is_some_and(|pids| !pids.is_empty())
+            || !drawing.iter().all(is_display_server)
+            || (unlisted && holds_memory)
     }
 
     pub fn mig_enabled(&self) -> bool {

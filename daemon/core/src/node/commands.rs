@@ -39,6 +39,9 @@ pub enum Command {
     },
     ClearDrills,
     AcceptInventory,
+    AcceptLink {
+        id: String,
+    },
     /// Answers with the job's number.
     StartJob(JobRequest),
     CancelJob {
@@ -56,6 +59,7 @@ impl Command {
                 | Self::Unpause
                 | Self::ClearDrills
                 | Self::AcceptInventory
+                | Self::AcceptLink { .. }
         )
     }
 }
@@ -88,6 +92,7 @@ impl State {
             Command::Drill { code, gpu } => self.drill(code, &gpu),
             Command::ClearDrills => Ok(self.clear_drills(by)),
             Command::AcceptInventory => self.accept_inventory(by),
+            Command::AcceptLink { id } => self.accept_link(id.trim(), by),
             Command::StartJob(request) => self.queue_diag(request).map(|id| id.to_string()),
             Command::CancelJob { job } => self.cancel_job(job.trim(), by),
         };

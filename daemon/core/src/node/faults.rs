@@ -202,6 +202,16 @@ impl Book {
         }
     }
 
+    /// Keeps each fault's address that of its card, or someone would pull the wrong one.
+    pub(super) fn follow_cards(&mut self, gpus: &[Gpu]) {
+        for gpu in gpus.iter().filter(|gpu| gpu.present) {
+            let its_own = |fault: &&mut Fault| fault.subject.gpu.as_ref() == Some(&gpu.uuid);
+            for fault in self.standing.iter_mut().filter(its_own) {
+                fault.subject.pci = Some(gpu.pci);
+            }
+        }
+    }
+
     /// Notes one more occurrence, and returns how many the window now holds.
     fn count(&mut self, check: &Check, window: Duration, now: Timestamp) -> usize {
         self.recent

@@ -4,7 +4,9 @@
 mod boot;
 mod commands;
 mod faults;
+mod holds;
 mod jobs;
+mod links;
 mod listing;
 mod planner;
 mod polling;

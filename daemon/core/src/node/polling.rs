@@ -100,6 +100,7 @@ impl State {
         }
         self.stored.surveyed_boot.clone_from(&self.start.boot_id);
         self.stored.faults.identify(&assessment.gpus);
+        self.stored.faults.follow_cards(&assessment.gpus);
         for check in &assessment.checks {
             match check.outcome {
                 Outcome::Fail => self.raise(check, Source::Check),

@@ -52,35 +52,44 @@ pub(super) fn read_gpu(
         nvml_index: device.index().ok(),
         ..GpuSurvey::default()
     };
-    read_use(&device, &mut gpu);
-    read_memory(&device, &mut gpu);
-    read_links(&device, &mut gpu);
-    read_modes(&device, &mut gpu);
+    read_mig(&device, &mut gpu);
+    // Under MIG, an ordinary user may see only the instances, not the card as a whole.
+    let open_to = if gpu.mig_enabled() {
+        OpenTo::Root
+    } else {
+        OpenTo::Anyone
+    };
+    read_use(&device, open_to, &mut gpu);
+    read_memory(&device, open_to, &mut gpu);
+    read_links(&device, open_to, &mut gpu);
+    read_modes(&device, open_to, &mut gpu);
     gpu.inforom_valid = inforom.then(|| match device.validate_info_rom() {
         Err(NvmlError::CorruptedInfoROM) => Reading::Value(false),
-        other => reading(other.map(|()| true)),
+        other => OpenTo::Root.reading(other.map(|()| true)),
     });
     // NVML keeps a card's identity, so only a live reading shows that it is still there. It comes
     // last, in case the card went while the others were taken.
     gpu.temperature_c = match device.temperature(TemperatureSensor::Gpu) {
-        Err(error) if !is_unsupported(&error) => return Err(failure(error)),
-        other => reading(other),
+        Err(error) if !is_unsupported(&error) && !matches!(error, NvmlError::NoPermission) => {
+            return Err(failure(error));
+        }
+        other => OpenTo::Anyone.reading(other),
     };
     Ok(gpu)
 }
 
-fn read_use(device: &Device, gpu: &mut GpuSurvey) {
+fn read_use(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
     let pids = |processes: Vec<ProcessInfo>| processes.iter().map(|process| process.pid).collect();
     let watts = |milliwatts| f64::from(milliwatts) / 1000.0;
-    gpu.compute_processes = reading(device.running_compute_processes().map(pids));
-    gpu.graphics_processes = reading(device.running_graphics_processes().map(pids));
-    gpu.display_active = reading(device.is_display_active());
+    gpu.compute_processes = open_to.reading(device.running_compute_processes().map(pids));
+    gpu.graphics_processes = open_to.reading(device.running_graphics_processes().map(pids));
+    gpu.display_active = open_to.reading(device.is_display_active());
     gpu.slowdown_temperature_c = (device
         .temperature_threshold(TemperatureThreshold::Slowdown)
         .ok())
     // Newer cards may state it as a margin, which is near or below zero.
     .filter(|degrees| (50..150).contains(degrees));
-    gpu.clock_reasons = reading(
+    gpu.clock_reasons = open_to.reading(
         device
             .current_throttle_reasons()
             .map(|reasons| reasons.bits()),
@@ -96,42 +105,42 @@ fn read_use(device: &Device, gpu: &mut GpuSurvey) {
     });
 }
 
-fn read_memory(device: &Device, gpu: &mut GpuSurvey) {
+fn read_memory(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
     let memory = device.memory_info();
     gpu.memory_total_bytes = memory.as_ref().map(|memory| memory.total).ok();
-    gpu.memory_used_bytes = reading(memory.map(|memory| memory.used));
-    let errors = |kind| reading(device.total_ecc_errors(kind, EccCounter::Volatile));
+    gpu.memory_used_bytes = open_to.reading(memory.map(|memory| memory.used));
+    let errors = |kind| open_to.reading(device.total_ecc_errors(kind, EccCounter::Volatile));
     gpu.ecc_corrected = errors(MemoryError::Corrected);
     gpu.ecc_uncorrected = errors(MemoryError::Uncorrected);
-    gpu.remapped_rows = reading(raw::remapped_rows(device));
+    gpu.remapped_rows = open_to.reading(raw::remapped_rows(device));
     // A card does one or the other.
     if gpu.remapped_rows == Reading::Unsupported {
         let fields = [(NVML_FI_DEV_RETIRED_SBE, 0), (NVML_FI_DEV_RETIRED_DBE, 0)];
-        gpu.retired_pages = reading(raw::sum_of_fields(device, fields));
-        gpu.retirement_pending = reading(device.are_pages_pending_retired());
+        gpu.retired_pages = open_to.reading(raw::sum_of_fields(device, fields));
+        gpu.retirement_pending = open_to.reading(device.are_pages_pending_retired());
     }
-    gpu.sram_threshold_exceeded = reading(raw::sram_threshold_exceeded(device));
-    gpu.repair_pending = reading(raw::repair_pending(device));
-    gpu.recovery_action = reading(raw::sum_of_fields(
+    gpu.sram_threshold_exceeded = OpenTo::Root.reading(raw::sram_threshold_exceeded(device));
+    gpu.repair_pending = OpenTo::Root.reading(raw::repair_pending(device));
+    gpu.recovery_action = open_to.reading(raw::sum_of_fields(
         device,
         [(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0)],
     ));
 }
 
-fn read_links(device: &Device, gpu: &mut GpuSurvey) {
-    gpu.pcie_width = reading(device.current_pcie_link_width());
+fn read_links(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
+    gpu.pcie_width = open_to.reading(device.current_pcie_link_width());
     gpu.pcie_max_width = device.max_pcie_link_width().ok();
-    gpu.pcie_replays = reading(device.pcie_replay_counter().map(u64::from));
-    gpu.fabric = reading(raw::fabric(device));
+    gpu.pcie_replays = open_to.reading(device.pcie_replay_counter().map(u64::from));
+    gpu.fabric = open_to.reading(raw::fabric(device));
     let links = active_nvlinks(device);
     if let Ok(links @ [_, ..]) = links.as_deref() {
         let each = links
             .iter()
             .flat_map(|&link| LINK_ERROR_FIELDS.map(|field| (field, link)));
         let totals = |_| raw::sum_of_fields(device, TOTAL_ERROR_FIELDS.map(|field| (field, 0)));
-        gpu.nvlink_errors = reading(raw::sum_of_fields(device, each).or_else(totals));
+        gpu.nvlink_errors = OpenTo::Root.reading(raw::sum_of_fields(device, each).or_else(totals));
     }
-    gpu.nvlinks_active = reading(links.map(|links| links.len() as u32));
+    gpu.nvlinks_active = open_to.reading(links.map(|links| links.len() as u32));
 }
 
 /// A link that is not wired may be "not supported" among others that work.
@@ -150,12 +159,8 @@ fn active_nvlinks(device: &Device) -> Result<Vec<u32>, NvmlError> {
     active.ok_or(NvmlError::NotSupported)
 }
 
-fn read_modes(device: &Device, gpu: &mut GpuSurvey) {
-    gpu.ecc_mode = reading(device.is_ecc_enabled().map(|mode| Mode {
-        current: mode.currently_enabled,
-        pending: mode.pending_enabled,
-    }));
-    gpu.mig_mode = reading(device.mig_mode().map(|mode| Mode {
+fn read_mig(device: &Device, gpu: &mut GpuSurvey) {
+    gpu.mig_mode = OpenTo::Anyone.reading(device.mig_mode().map(|mode| Mode {
         current: mode.current != 0,
         pending: mode.pending != 0,
     }));
@@ -164,15 +169,22 @@ fn read_modes(device: &Device, gpu: &mut GpuSurvey) {
             .filter_map(|index| device.mig_device_by_index(index).ok()?.uuid().ok())
             .collect();
     }
-    gpu.compute_mode = reading(device.compute_mode().map(|mode| match mode {
+}
+
+fn read_modes(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
+    gpu.ecc_mode = open_to.reading(device.is_ecc_enabled().map(|mode| Mode {
+        current: mode.currently_enabled,
+        pending: mode.pending_enabled,
+    }));
+    gpu.compute_mode = open_to.reading(device.compute_mode().map(|mode| match mode {
         wrapped::ComputeMode::Default => ComputeMode::Default,
         wrapped::ComputeMode::Prohibited => ComputeMode::Prohibited,
         _ => ComputeMode::ExclusiveProcess,
     }));
-    gpu.persistence_mode = reading(device.is_in_persistent_mode());
+    gpu.persistence_mode = open_to.reading(device.is_in_persistent_mode());
 }
 
-/// Whether this card, driver or user simply has no such reading.
+/// Whether this card or driver simply has no such reading.
 fn is_unsupported(error: &NvmlError) -> bool {
     const OLDER_STRUCT: u32 = 25;
     const DEPRECATED: u32 = 26;
@@ -180,7 +192,6 @@ fn is_unsupported(error: &NvmlError) -> bool {
         error,
         NvmlError::NotSupported
             | NvmlError::InvalidArg
-            | NvmlError::NoPermission
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_)
             | NvmlError::VgpuEccNotSupported
@@ -188,11 +199,23 @@ fn is_unsupported(error: &NvmlError) -> bool {
     )
 }
 
-fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
-    match answer {
-        Ok(value) => Reading::Value(value),
-        Err(error) if is_unsupported(&error) => Reading::Unsupported,
-        Err(error) => Reading::Failed(error.to_string()),
+/// Who may take a reading. A refusal of one that is open to anyone leaves gpunode blind.
+#[derive(Clone, Copy, PartialEq)]
+enum OpenTo {
+    Anyone,
+    /// nvml.h says so of the SRAM status. The InfoROM, repairs and NVLink's error counters are
+    /// given the benefit of the doubt.
+    Root,
+}
+
+impl OpenTo {
+    fn reading<T>(self, answer: Result<T, NvmlError>) -> Reading<T> {
+        match answer {
+            Ok(value) => Reading::Value(value),
+            Err(NvmlError::NoPermission) if self == Self::Root => Reading::RootOnly,
+            Err(error) if is_unsupported(&error) => Reading::Unsupported,
+            Err(error) => Reading::Failed(error.to_string()),
+        }
     }
 }
 

@@ -97,6 +97,12 @@ impl Node {
         std::array::from_fn(|_| self.outcome_after(30, name))
     }
 
+    fn accept_link(&mut self, name: &str) {
+        let checks = self.poll_after(0).checks;
+        let link = checks.iter().find(|check| check.name == name).unwrap();
+        self.memory.accept_link(link);
+    }
+
     fn reboot(&mut self) {
         self.survey.boot_id.push('+');
         self.now.uptime = Duration::ZERO;

@@ -76,6 +76,18 @@ fn a_slowdown_must_last() {
 }
 
 #[test]
+fn polls_in_quick_succession_confirm_nothing() {
+    let mut node = Node::healthy();
+    node.gpu().clock_reasons = Reading::Value(0x48);
+    let outcomes = [0, 1, 1, 1, 56, 1].map(|seconds| node.outcome_after(seconds, "slowdown"));
+    assert_eq!(outcomes, [Warn, Warn, Warn, Warn, Warn, Fail]);
+
+    lose_driver(&mut node, Trouble::Crashed("signal: 11".into()));
+    let outcomes = [0, 1, 1, 1, 1].map(|seconds| node.outcome_after(seconds, "driver"));
+    assert_eq!(outcomes, [Warn, Warn, Warn, Warn, Fail]);
+}
+
+#[test]
 fn a_hot_moment_is_no_warning() {
     let mut node = Node::healthy();
     node.gpu().slowdown_temperature_c = Some(89);
@@ -105,7 +117,7 @@ fn a_reboot_gives_no_grace_to_a_link_that_had_failed() {
     assert_eq!(node.outcomes("nvlink"), [Warn, Warn, Fail]);
     node.reboot();
     assert_eq!(node.outcomes("nvlink"), [Fail]);
-    node.memory.accept_inventory();
+    node.accept_link("nvlink");
     assert_eq!(node.outcomes("nvlink"), [Pass]);
 }
 
@@ -131,6 +143,8 @@ fn a_link_that_was_always_narrow_is_held_against_its_slot() {
         node.gpu().pcie_max_width = Some(16);
         assert_eq!(node.outcomes("pcie-width"), [outcome; 4]);
         node.memory.accept_inventory();
+        assert_eq!(node.outcomes("pcie-width"), [outcome]);
+        node.accept_link("pcie-width");
         assert_eq!(node.outcomes("pcie-width"), [Pass]);
     }
 }
@@ -142,7 +156,7 @@ fn accepting_the_loss_of_the_last_port_clears_its_fault() {
     node.poll_after(30);
     node.survey.host.infiniband = Some(BTreeMap::new());
     assert_eq!(node.outcomes("infiniband"), [Warn, Warn, Fail]);
-    node.memory.accept_inventory();
+    node.accept_link("infiniband");
     assert_eq!(node.outcomes("infiniband"), [Pass]);
 }
 

@@ -80,6 +80,10 @@ fn a_site_check_keeps_its_interval_until_its_command_changes() {
             .len()
     };
     assert_eq!((due(&node, 269), due(&node, 270)), (0, 1));
+    assert_eq!(
+        request_after(&node, 0, Occasion::Thorough).site_checks,
+        ["disk"]
+    );
     node.config
         .monitor
         .site_checks
