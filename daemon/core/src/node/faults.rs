@@ -158,7 +158,7 @@ fn repeats_matter(check: &Check, advice: &Advice) -> bool {
     match advice.blame {
         Blame::Hardware => true,
         Blame::Driver => {
-            advice.remedy != "driver"
+            !["driver", "load"].contains(&advice.remedy.as_str())
                 && !upgrades_cause.iter().any(|name| name.word() == check.name)
         }
         _ => false,

@@ -1,5 +1,7 @@
 //! The tests that end faults: which one to run, on which GPUs, and whether it has passed.
 
+use std::time::Duration;
+
 use super::{
     State,
     faults::{Fault, Source},
@@ -8,10 +10,10 @@ use super::{
     results::covers,
 };
 use crate::{
-    burn::{is_slow, tests_in},
+    burn::{is_slow, steps, tests_in},
     finding::{Check, Clears, Outcome},
     gpu::Gpu,
-    job::{JobRequest, Selection, Test, TestResult},
+    job::{JobRequest, Profile, Selection, Test, TestResult},
     schedule::RETEST,
     time::Period,
 };
@@ -110,7 +112,9 @@ impl State {
             !run.faults_seen.contains(&fault.id())
                 && self.was_compared(fault, run)
                 && self.retest_for(fault).is_some_and(|(test, at_least)| {
-                    passed(run, &self.gpus_of(fault), test, at_least)
+                    // A test's own fault says how long it took to show.
+                    (fault.source == Source::Test || has_usual_length(&run.request, test))
+                        && passed(run, &self.gpus_of(fault), test, at_least)
                 })
         };
         let passed: Vec<Fault> = self
@@ -224,4 +228,19 @@ fn passed(run: &Run, gpus: &[&Gpu], wanted: Selection, at_least: Option<Period>)
             Selection::Test(Test::Mpi) => passed_on(None),
             _ => !gpus.is_empty() && gpus.iter().all(|gpu| passed_on(Some(gpu))),
         }
+}
+
+/// Whether `request` gives the tests of `wanted` as long as a plain `standard` does.
+fn has_usual_length(request: &JobRequest, wanted: Selection) -> bool {
+    let tests = tests_in(&[wanted]);
+    let length = |request: &JobRequest| -> Duration {
+        let steps = steps(request, 1.0).into_iter();
+        let wanted = steps.filter(|step| tests.contains(&step.test));
+        wanted.map(|step| step.duration).sum()
+    };
+    let standard = JobRequest {
+        what: vec![Selection::Profile(Profile::Standard)],
+        ..JobRequest::default()
+    };
+    length(request) >= length(&standard)
 }

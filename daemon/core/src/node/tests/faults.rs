@@ -297,7 +297,7 @@ fn a_diag_that_loses_a_gpu_is_cut_short_unless_that_gpu_was_busy_from_the_start(
 #[test]
 fn work_on_the_driver_never_becomes_a_recurring_fault() {
     for (name, remedy, verdict) in [
-        ("driver", "driver", Verdict::Healthy),
+        ("driver", "load", Verdict::Healthy),
         ("driver-version", "reboot", Verdict::Healthy),
         ("fabric-manager", "restart", Verdict::Healthy),
         ("driver", "reboot", Verdict::Drained),
