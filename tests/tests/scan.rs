@@ -59,6 +59,23 @@ fn what_cannot_be_read_is_named() {
 }
 
 #[test]
+fn a_log_with_skipped_gpu_lines_is_not_called_clean() {
+    let rig = Rig::new(1);
+    for line in [
+        "some other form | NVRM: Xid (PCI:0000:41:00): 79, lost",
+        "some other form | NVRM: GPU 0000:41:00.0: GPU has fallen off the bus.",
+        "[ 10.000000] NVRM: Xid (PCI:0000:41:00): 7",
+    ] {
+        let said = scan(&rig, line.as_bytes(), &[]).stdout;
+        assert_eq!(
+            said,
+            "Cannot tell: found no record, but skipped 1 of 1 line.\n"
+        );
+    }
+    scan(&rig, b"[ 1.000000] usb 1-1: new device", &[]).says("No GPU errors");
+}
+
+#[test]
 fn explain_gives_meaning_blame_and_action() {
     let rig = Rig::new(1);
     rig.ctl(&["explain", "79"])

@@ -109,6 +109,13 @@ fn write_digest(
     settings: &Settings,
 ) -> io::Result<()> {
     let lines = counted(scanned.lines as usize, "line");
+    let skipped = scanned.passed_over + scanned.overlong;
+    if digest.records == 0 && skipped > 0 {
+        return writeln!(
+            output,
+            "Cannot tell: found no record, but skipped {skipped} of {lines}."
+        );
+    }
     if digest.records == 0 {
         return writeln!(output, "No GPU errors from the kernel in {lines}.");
     }
@@ -157,7 +164,7 @@ fn place(episode: &Episode) -> String {
 fn remark_on_skipped(scanned: Scanned, digest: &Digest) {
     let too_long = format!("of more than {} KiB", LINE_LIMIT / 1024);
     let foreign =
-        "with an Xid that is not the kernel's own, or is in a form that scan does not know";
+        "with a GPU error that is not the kernel's own, or is in a form that scan does not know";
     let too_many = "past the limit on incidents; --json lists every record";
     for (count, noun, why) in [
         (scanned.overlong, "line", too_long.as_str()),

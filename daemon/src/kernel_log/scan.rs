@@ -12,7 +12,7 @@ pub struct Scanned {
     pub lines: u64,
     /// Lines skipped for their length.
     pub overlong: u64,
-    /// Lines that mention an Xid, but are not the kernel's or are in an unknown form.
+    /// Lines that mention a GPU error, but are not the kernel's or are in an unknown form.
     pub passed_over: u64,
 }
 

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::record::is_candidate;
+
 /// A record as /dev/kmsg gives it: `4,2210,8123400100,-;message`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kmsg<'a> {
@@ -52,6 +54,8 @@ pub(super) struct Line<'a> {
     /// `None` if the prefix says that someone other than the kernel wrote it.
     pub message: Option<&'a str>,
     pub prefixed: bool,
+    /// How many labels stand before a message that has no prefix of its own.
+    pub bare_labels: usize,
 }
 
 impl<'a> Line<'a> {
@@ -66,7 +70,7 @@ impl<'a> Line<'a> {
     /// A line behind the `file:` or `12:` of grep, or the `host: ` of pdsh and clush.
     fn labelled(text: &'a str) -> Option<Self> {
         let mut rest = text;
-        for _ in 0..2 {
+        for count in 1..=2 {
             let (label, after) = rest.split_once(':')?;
             if label.contains(' ') || label == "NVRM" {
                 return None;
@@ -79,8 +83,57 @@ impl<'a> Line<'a> {
                 }
                 return Some(line);
             }
+            if line.message.is_some_and(is_candidate) {
+                return Self::behind_labels(text, count);
+            }
         }
         None
+    }
+
+    /// All that follows `count` labels, as the message.
+    pub(super) fn behind_labels(text: &'a str, count: usize) -> Option<Self> {
+        let (mut host, mut rest) = ("", text);
+        let mut from_kernel = true;
+        for _ in 0..count {
+            let (label, after) = rest.split_once(':')?;
+            if host.is_empty() && (after.is_empty() || after.starts_with(' ')) {
+                host = label;
+            }
+            // `sshd[7]` is a program's tag, and `gn[01-04]` a list of hosts.
+            let pid = label.strip_suffix(']').and_then(|tag| tag.rsplit_once('['));
+            from_kernel &= pid.is_none_or(|(_, pid)| !leading_digits(pid).1.is_empty());
+            rest = after.trim_start();
+        }
+        Some(Self {
+            host,
+            message: from_kernel.then(|| without_field_name(rest)),
+            prefixed: count > 0,
+            bare_labels: count,
+            ..Self::default()
+        })
+    }
+
+    /// RFC 5424, after the priority: `1 TIME HOST APP PID ID [DATA] MESSAGE`.
+    fn structured(text: &'a str, from_kernel: bool) -> Option<Self> {
+        let mut fields = text.strip_prefix("1 ")?.splitn(6, ' ');
+        let mut next = || {
+            fields
+                .next()
+                .map(|field| if field == "-" { "" } else { field })
+        };
+        let (time, host, program, _pid, _id) = (next()?, next()?, next()?, next()?, next()?);
+        let rest = next()?;
+        let rest = rest
+            .strip_prefix('-')
+            .or_else(|| Some(rest.split_once("] ")?.1))?;
+        let (inner_time, message) = strip_times(rest.trim_start_matches([' ', '\u{feff}']));
+        Some(Self {
+            time: if time.is_empty() { inner_time } else { time },
+            host,
+            message: (from_kernel && matches!(program, "kernel" | "")).then_some(message),
+            prefixed: true,
+            ..Self::default()
+        })
     }
 
     fn unlabelled(text: &'a str) -> Self {
@@ -91,13 +144,19 @@ impl<'a> Line<'a> {
                 host: "",
                 message: is_kernel_priority(kmsg.priority).then_some(kmsg.message),
                 prefixed: true,
+                bare_labels: 0,
             };
         }
         let (from_kernel, rest) = strip_priority(text).unwrap_or((true, text));
+        if text.starts_with('<')
+            && let Some(line) = Self::structured(rest, from_kernel)
+        {
+            return line;
+        }
         let (time, rest) = strip_times(rest);
         let mut line = Self {
             time,
-            message: Some(rest),
+            message: Some(without_field_name(rest)),
             prefixed: rest.len() < text.len(),
             ..Self::default()
         };
@@ -136,6 +195,14 @@ impl<'a> Line<'a> {
             self.prefixed = true;
         }
     }
+}
+
+/// For a line that grep has taken out of a journal entry.
+fn without_field_name(text: &str) -> &str {
+    let message = text.strip_prefix("MESSAGE=");
+    message
+        .filter(|message| is_candidate(message))
+        .unwrap_or(text)
 }
 
 fn last_word(text: &str) -> (&str, &str) {

@@ -1,12 +1,13 @@
 //! Recognises kernel records and says what each calls for.
 //!
-//! A line loses its prefix (`line`), lines become messages (`reader`), a message becomes a
+//! A line loses its prefix (`line`, `journal`), lines become messages (`reader`), a message becomes a
 //! `record`, the `catalogue` rates it, and records merge into an `incident`. `watch` does that for
 //! the running node and `digest` for a saved log.
 
 mod catalogue;
 mod digest;
 mod incident;
+mod journal;
 mod line;
 mod reader;
 mod record;

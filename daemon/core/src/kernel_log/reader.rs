@@ -2,6 +2,7 @@
 
 use super::{
     LINE_LIMIT, Record,
+    journal::Entry,
     line::{self, Line},
     record,
 };
@@ -31,11 +32,15 @@ struct Held {
     time: String,
     host: String,
     count: u64,
+    /// How many labels stood before it, if it had no other prefix.
+    bare_labels: Option<usize>,
 }
 
 #[derive(Debug, Default)]
 pub struct Reader {
     held: Held,
+    /// The journal entry whose fields are being read, and the indent of its first line.
+    entry: Option<(Entry, usize)>,
     /// Whether the last line with a prefix is part of `held`.
     holds_last: bool,
     /// The indent of the last line, if it had a prefix.
@@ -59,19 +64,73 @@ impl Reader {
         if text.is_empty() {
             return None;
         }
+        if let Some((entry, first)) = &mut self.entry {
+            let indented = indent >= *first + CONTINUATION_INDENT;
+            let goes_on = indented || entry.is_within_name() || Entry::begin(text).is_none();
+            if goes_on && entry.take(number, text, indented) {
+                return None;
+            }
+        }
+        // An entry leaves no message held, so at most one of the two gives a record.
+        let ended = self.end_entry();
+        ended.or(self.read_line(number, text, indent))
+    }
+
+    /// Returns the record that the last line ended, without waiting for more of it.
+    pub fn finish(&mut self) -> Option<Logged> {
+        self.end_entry().or_else(|| self.end_message())
+    }
+
+    fn read_line(&mut self, number: u64, text: &str, indent: usize) -> Option<Logged> {
         if self
             .indent
             .is_some_and(|first| indent >= first + CONTINUATION_INDENT)
         {
-            self.pass_over(text);
+            if !self.holds_last || text.contains("Xid (") {
+                self.pass_over(text);
+            }
             if self.holds_last {
                 self.append(text);
             }
             return None;
         }
 
-        let line = Line::parse(text);
+        if text.starts_with("{\"") && text.ends_with('}') {
+            self.indent = None;
+            return match Entry::from_json(number, text) {
+                Some(entry) => self.take(number, entry.as_line(), entry.text()),
+                None => self.take(number, Line::default(), text),
+            };
+        }
+        if let Some(entry) = Entry::begin(text) {
+            (self.entry, self.indent) = (Some((entry, indent)), None);
+            return self.end_message();
+        }
+        let line = self.rest_of_held(text).unwrap_or_else(|| Line::parse(text));
         self.indent = line.prefixed.then_some(indent);
+        self.take(number, line, text)
+    }
+
+    /// The rest of a message that had no prefix has none either, whatever it looks like.
+    fn rest_of_held<'a>(&self, text: &'a str) -> Option<Line<'a>> {
+        let labels = self.held.bare_labels.filter(|_| self.holds_last)?;
+        let mut line = Line::behind_labels(text, labels)?;
+        // Text that starts with a space makes grep's label look like a host.
+        if self.held.host.is_empty() {
+            line.host = "";
+        }
+        let next = Line::parse(text).message.or(line.message)?;
+        record::goes_on(&self.held.message, next).then_some(line)
+    }
+
+    fn end_entry(&mut self) -> Option<Logged> {
+        let (entry, _) = self.entry.take()?;
+        let earlier = self.take(entry.line, entry.as_line(), entry.text());
+        self.holds_last = false;
+        earlier.or_else(|| self.end_message())
+    }
+
+    fn take(&mut self, number: u64, line: Line<'_>, text: &str) -> Option<Logged> {
         self.holds_last = false;
         let Some(message) = line.message else {
             self.pass_over(text);
@@ -83,7 +142,7 @@ impl Reader {
             self.holds_last = true;
             return None;
         }
-        let ended = self.finish();
+        let ended = self.end_message();
         if record::is_candidate(message) {
             self.hold(number, line, message, count);
         } else {
@@ -92,12 +151,13 @@ impl Reader {
         ended
     }
 
-    /// Returns the record that the last line ended, without waiting for more of it.
-    pub fn finish(&mut self) -> Option<Logged> {
+    fn end_message(&mut self) -> Option<Logged> {
         if self.held.message.is_empty() {
             return None;
         }
         let record = record::recognise(&self.held.message);
+        self.passed_over +=
+            u64::from(record.is_none() && self.held.message.starts_with("NVRM: Xid ("));
         if record.is_some() || !record::is_open_sentence(&self.held.message) {
             self.held.message.clear();
         }
@@ -116,7 +176,7 @@ impl Reader {
     }
 
     fn pass_over(&mut self, text: &str) {
-        self.passed_over += u64::from(text.contains("Xid ("));
+        self.passed_over += u64::from(record::mentions_error(text));
     }
 
     fn hold(&mut self, number: u64, line: Line<'_>, message: &str, count: u64) {
@@ -131,6 +191,7 @@ impl Reader {
         line.host.clone_into(&mut held.host);
         held.line = number;
         held.count = count;
+        held.bare_labels = Some(line.bare_labels).filter(|&count| count > 0 || !line.prefixed);
         self.holds_last = true;
     }
 

@@ -12,7 +12,7 @@ use super::line::leading_digits;
 use crate::pci::PciAddress;
 
 /// The kernel's `TASK_COMM_LEN`, less its terminator.
-const NAME_LENGTH: usize = 15;
+pub(super) const NAME_LENGTH: usize = 15;
 
 const PROBE_FAILED: &str = "NVRM: The NVIDIA GPU ";
 const API_MISMATCH: &str = "NVRM: API mismatch";
@@ -116,6 +116,17 @@ pub(super) fn is_candidate(message: &str) -> bool {
         .any(|start| message.starts_with(start))
 }
 
+/// Whether `text` holds the words of one of the driver's errors, wherever in it.
+pub(super) fn mentions_error(text: &str) -> bool {
+    let words = [
+        "has fallen off the bus",
+        "RmInitAdapter failed",
+        API_MISMATCH,
+    ];
+    text.contains("Xid (")
+        || (text.contains("NVRM: ") && words.iter().any(|words| text.contains(words)))
+}
+
 pub(super) fn recognise(message: &str) -> Option<Record> {
     match message.strip_prefix("NVRM: ") {
         Some(rest) => xid(rest, message).or_else(|| driver_failure(rest, message)),
@@ -138,16 +149,18 @@ pub(super) fn is_open_sentence(message: &str) -> bool {
 
 /// Whether a line end in the process's name may have cut off the flags that decide this Xid.
 fn is_cut_in_name(message: &str) -> bool {
-    let header = message
-        .strip_prefix("NVRM: Xid (")
-        .and_then(address_and_code);
-    let Some((_, 94 | 144..=150 | 154, rest)) = header else {
-        return false;
-    };
-    split_pid(rest)
-        .1
-        .strip_prefix("name=")
-        .is_some_and(|tail| tail.chars().count() <= NAME_LENGTH)
+    matches!(code_if_within_name(message), Some(94 | 144..=150 | 154))
+}
+
+/// Whether `message` is an Xid that ends where its process's name might still go on.
+pub(super) fn ends_within_name(message: &str) -> bool {
+    code_if_within_name(message).is_some()
+}
+
+fn code_if_within_name(message: &str) -> Option<u32> {
+    let (_, code, rest) = address_and_code(message.strip_prefix("NVRM: Xid (")?)?;
+    let tail = split_pid(rest).1.strip_prefix("name=")?;
+    (tail.chars().count() <= NAME_LENGTH).then_some(code)
 }
 
 /// A full address at the start of `text`, and what follows it.
@@ -293,7 +306,13 @@ fn aer(message: &str) -> Option<Record> {
     let (pci, rest) = address(rest)?;
     let rest = rest.strip_prefix(": ")?;
     let rest = rest.strip_prefix("AER: ").unwrap_or(rest);
-    let severity = rest.strip_prefix("PCIe Bus Error: severity=")?;
+    let severity = match rest.strip_prefix("PCIe Bus Error: severity=") {
+        Some(severity) => severity,
+        // Where firmware reports first, only this line tells that an error was not corrected.
+        None => rest
+            .starts_with("aer_uncor_severity: ")
+            .then_some("Uncorrected")?,
+    };
     let variant = match severity.split(',').next()? {
         "Corrected" | "Correctable" => Variant::Corrected,
         word if word.ends_with("(Fatal)") => Variant::Fatal,

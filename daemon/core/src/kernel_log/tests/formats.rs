@@ -3,6 +3,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{read, xid};
 use crate::kernel_log::{Response, Settings};
 
+const VERBOSE: &str = "Mon 2026-06-01 10:00:00.000000 UTC [s=1;i=2;b=3]";
+
 /// The ways in which tools write a message, line ends in it included.
 fn renderings(message: &str) -> Vec<String> {
     let escaped = message.replace('\\', "\\x5c").replace('\n', "\\x0a");
@@ -16,7 +18,24 @@ fn renderings(message: &str) -> Vec<String> {
         let indent = format!("\n{}", " ".repeat(prefix.len()));
         format!("{prefix}{}", message.replace('\n', &indent))
     };
+    let fields = "_TRANSPORT=kernel\nSYSLOG_FACILITY=0";
+    let exported = match message.contains('\n') {
+        true => format!("MESSAGE\nj\0\0\0\0\0\0\0{message}"),
+        false => format!("MESSAGE={message}"),
+    };
     vec![
+        format!("__CURSOR=s=1;i=2\n{exported}\n{fields}\n"),
+        format!(
+            "{VERBOSE}\n{}\n    _TRANSPORT=kernel",
+            indented("    MESSAGE=")
+        ),
+        serde_json::json!({"MESSAGE": message, "_TRANSPORT": "kernel"}).to_string(),
+        serde_json::json!({"MESSAGE": message.as_bytes(), "SYSLOG_FACILITY": "0"}).to_string(),
+        format!("<4>1 2026-06-01T10:00:00Z n1 kernel - - - [   12.000000] {escaped}"),
+        format!("<4>1 2026-06-01T10:00:00Z n1 kernel - - [meta sequenceId=\"7\"] {escaped}"),
+        each_line("n1: "),
+        each_line("12:"),
+        each_line("n1: kern.log:"),
         format!("4,7,12000000,-,caller=T9;{escaped}"),
         format!(
             "Jun  1 10:00:00 n1 kernel: [   12.000000] {}",
@@ -46,6 +65,13 @@ fn responses(log: &str) -> Vec<(Option<u32>, Response)> {
 fn what_user_space_wrote_is_no_record() {
     for prefix in [
         "14,7,12000000,-;",
+        "sshd[7]: ",
+        "<14>1 2026-06-01T10:00:00Z n1 kernel - - - ",
+        "<4>1 2026-06-01T10:00:00Z n1 alice 7 - - ",
+        "__CURSOR=s=1;i=2\n_TRANSPORT=syslog\nMESSAGE=",
+        "__CURSOR=s=1;i=2\n_TRANSPORT=kernel\nSYSLOG_FACILITY=1\nMESSAGE=",
+        &format!("{VERBOSE}\n    _TRANSPORT=stdout\n    MESSAGE="),
+        &format!("{VERBOSE}\n    MESSAGE=a\n            MESSAGE="),
         "<14>[   12.000000] ",
         "user  :info  : [   12.000000] ",
         "Jun  1 10:00:00 n1 alice: ",
@@ -67,6 +93,37 @@ fn a_sentence_of_several_lines_is_one_record() {
     for log in renderings(message) {
         assert_eq!(responses(&log), [(None, Response::Reboot)], "{log}");
     }
+}
+
+#[test]
+fn a_journal_entry_gives_its_host_and_time_unless_it_is_not_the_kernels() {
+    let entry = |transport| {
+        let fields = serde_json::json!({
+            "MESSAGE": xid(79, "lost"),
+            "_HOSTNAME": "n1",
+            "__REALTIME_TIMESTAMP": "86400000000",
+            "_TRANSPORT": transport,
+        });
+        read(&fields.to_string())
+    };
+    let logged = &entry("kernel")[0];
+    assert_eq!(
+        (&*logged.host, &*logged.time),
+        ("n1", "1970-01-02T00:00:00Z")
+    );
+    assert_eq!(entry("syslog"), []);
+    assert_eq!(read(&format!("    MESSAGE={}", xid(79, "lost"))).len(), 1);
+}
+
+#[test]
+fn an_uncorrected_bus_error_that_firmware_reported_calls_for_a_test() {
+    let lines = [
+        "aer_status: 0x00004000, aer_mask: 0x00000000",
+        "aer_layer=Transaction Layer, aer_agent=Requester ID",
+        "aer_uncor_severity: 0x00062011",
+    ];
+    let log = lines.map(|line| format!("[ 9.000000] nvidia 0000:41:00.0: AER: {line}\n"));
+    assert_eq!(responses(&log.concat()), [(None, Response::Test)]);
 }
 
 #[test]
@@ -99,6 +156,10 @@ fn hostile_name() -> impl Strategy<Value = String> {
         " to 0x2 ",
         "a",
         "name=",
+        "\n{\"",
+        "\nMESSAGE=",
+        "\n_TRANSPORT=",
+        "\n__CURSOR=s=",
     ];
     prop::collection::vec(prop::sample::select(pieces), 1..6)
         .prop_map(|pieces| pieces.concat().chars().take(15).collect())
