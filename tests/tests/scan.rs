@@ -92,10 +92,9 @@ fn explain_gives_meaning_blame_and_action() {
 
 /// Each line of the corpus is an object with an `id`, a `log` and the records to `expect`.
 #[test]
+#[ignore = "needs a corpus of real logs, named by GPUNODE_KERNEL_LOG_CASES"]
 fn every_case_of_a_named_corpus_is_classified() {
-    let Some(corpus) = std::env::var_os("GPUNODE_KERNEL_LOG_CASES") else {
-        return;
-    };
+    let corpus = std::env::var_os("GPUNODE_KERNEL_LOG_CASES").unwrap();
     let rig = Rig::new(1);
     let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
     let essence = |record: &Value| ["kind", "code", "pci", "blame"].map(|key| record[key].clone());

@@ -81,6 +81,24 @@ impl Gpu {
     }
 }
 
+impl From<&InventoryCard> for Gpu {
+    fn from(card: &InventoryCard) -> Self {
+        Self {
+            uuid: card.uuid.clone(),
+            pci: card.pci,
+            minor: card.minor,
+            name: card.name.clone(),
+            index: 0,
+            serial: card.serial.clone(),
+            vbios: card.vbios.clone(),
+            present: false,
+            busy: false,
+            mig_instances: None,
+            readings: Readings::default(),
+        }
+    }
+}
+
 /// The GPUs as last seen, for when the driver may not be asked.
 pub fn as_last_seen(inventory: &Inventory) -> Vec<Gpu> {
     let has_successor = |card: &InventoryCard| {
@@ -91,17 +109,8 @@ pub fn as_last_seen(inventory: &Inventory) -> Vec<Gpu> {
     let mut cards = Vec::from_iter(cards.filter(|card| card.present || !has_successor(card)));
     cards.dedup_by_key(|card| card.pci);
     let gpu = |(index, card): (u32, &InventoryCard)| Gpu {
-        uuid: card.uuid.clone(),
-        pci: card.pci,
-        minor: card.minor,
-        name: card.name.clone(),
         index,
-        serial: card.serial.clone(),
-        vbios: card.vbios.clone(),
-        present: false,
-        busy: false,
-        mig_instances: None,
-        readings: Readings::default(),
+        ..card.into()
     };
     (0..).zip(cards.into_iter().rev()).map(gpu).collect()
 }

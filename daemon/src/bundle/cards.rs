@@ -1,7 +1,6 @@
 //! The cards that a bundle is about, those that have gone included.
 
 use gpunode_core::{
-    checks::InventoryCard,
     fleet::rma::{self, Threshold},
     gpu::{self, Gpu, Readings},
     report::Report,
@@ -32,7 +31,7 @@ pub(super) fn choose(
     let remembered = records.inventory.iter().flat_map(|known| &known.cards);
     let seen = (current.iter().flat_map(|report| &report.gpus).cloned())
         .chain(stale.iter().flat_map(|report| &report.gpus).map(as_gone))
-        .chain(remembered.map(from_inventory));
+        .chain(remembered.map(Gpu::from));
     let (fitted, former) = number(identify(seen));
 
     let chosen = match id {
@@ -88,21 +87,5 @@ fn as_gone(gpu: &Gpu) -> Gpu {
         busy: false,
         readings: Readings::default(),
         ..gpu.clone()
-    }
-}
-
-fn from_inventory(card: &InventoryCard) -> Gpu {
-    Gpu {
-        uuid: card.uuid.clone(),
-        pci: card.pci,
-        minor: card.minor,
-        name: card.name.clone(),
-        index: 0,
-        serial: card.serial.clone(),
-        vbios: card.vbios.clone(),
-        present: false,
-        busy: false,
-        mig_instances: None,
-        readings: Readings::default(),
     }
 }
