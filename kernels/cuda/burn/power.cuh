@@ -105,7 +105,7 @@ __device__ inline u64 warp_signature(const Sums &sums) {
     return signature;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) power_pass(const PowerPass pass) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) power_pass(const PowerPass pass) {
     const Multiplier multiplier(pass.operands);
     const u64 start = u64(blockIdx.x) * CHUNKS * CHUNK_WORDS;
     Sums sums = {};

@@ -1,2 +1,3 @@
-// nvrtc: -arch=compute_70
+// nvrtc: -arch=compute_75
+constexpr int BLOCKS_PER_SM = 2;
 #include "power.cuh"

@@ -298,13 +298,6 @@ impl Device for Cuda {
     }
 
     fn launch(&self, kernel: Kernel) -> Result<()> {
-        let by_age = |plain, tensor| {
-            if self.facts.has_tensor_cores() {
-                tensor
-            } else {
-                plain
-            }
-        };
         let (launch, job) = match &kernel {
             Kernel::Spread(job) => (
                 Launch::new(ptx!("product"), c"spread", job.rows),
@@ -323,18 +316,23 @@ impl Device for Cuda {
             }
             Kernel::Power(job) => {
                 let blocks = job.span.words.div_ceil(PowerPass::BLOCK_WORDS);
-                let ptx = by_age(ptx!("power"), ptx!("power_tensor"));
+                let ptx = match self.facts.compute_capability {
+                    (..7, _) => ptx!("power"),
+                    (7, ..5) => ptx!("power_volta"),
+                    _ => ptx!("power_tensor"),
+                };
                 (Launch::new(ptx, c"power_pass", blocks), argument(job))
             }
             Kernel::Signatures(job) => {
+                let ptx = if self.facts.has_tensor_cores() {
+                    ptx!("sm_tensor")
+                } else {
+                    ptx!("sm")
+                };
                 let launch = Launch {
                     threads: self.facts.block_threads,
                     shared_bytes: 4 * job.shared_words as u32,
-                    ..Launch::new(
-                        by_age(ptx!("sm"), ptx!("sm_tensor")),
-                        c"signatures",
-                        job.blocks,
-                    )
+                    ..Launch::new(ptx, c"signatures", job.blocks)
                 };
                 (launch, argument(job))
             }
