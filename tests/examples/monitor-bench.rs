@@ -31,10 +31,11 @@ type Measure = fn(&Stage) -> Result<String>;
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let rows: [(&str, Measure); 5] = [
+    let rows: [(&str, Measure); 6] = [
         ("latency", record_to_verdict),
         ("status", status_time),
         ("flood", flood),
+        ("scan", scan),
         ("kills", kills),
         ("clients", crowd),
     ];
@@ -116,7 +117,8 @@ fn record_to_verdict(stage: &Stage) -> Result<String> {
             thread::sleep(Duration::from_micros(500));
         }
         times.push(begun.elapsed());
-        client.change("Clear", &client.status()?.faults[0].id)?;
+        let report = wait_for(&client, |report| !report.faults.is_empty())?;
+        client.change("Clear", &report.faults[0].id)?;
     }
     Ok(format!("kernel record to snapshot: {}", summary(times)))
 }
@@ -150,6 +152,13 @@ fn status_time(stage: &Stage) -> Result<String> {
     ))
 }
 
+fn uncontained_error(line: u32) -> String {
+    format!(
+        "95, pid={}, Uncontained: LTC TAG (0x2, 0x1). RST: Yes, D-RST: No",
+        line % 29
+    )
+}
+
 fn flood(stage: &Stage) -> Result<String> {
     let (daemon, client) = start(stage, stage.command("daemon"))?;
     let before = memory(&daemon, "VmHWM")?;
@@ -164,18 +173,7 @@ fn flood(stage: &Stage) -> Result<String> {
     let mut log = BufWriter::new(File::options().append(true).open(&path)?);
     let begun = Instant::now();
     for sequence in first..first + FLOOD_LINES {
-        writeln!(
-            log,
-            "{}",
-            line(
-                sequence,
-                0,
-                &format!(
-                    "95, pid={}, Uncontained: LTC TAG (0x2, 0x1). RST: Yes, D-RST: No",
-                    sequence % 29
-                )
-            )
-        )?;
+        writeln!(log, "{}", line(sequence, 0, &uncontained_error(sequence)))?;
     }
     // Its fault shows that the flood before it has been read.
     writeln!(
@@ -203,6 +201,40 @@ fn flood(stage: &Stage) -> Result<String> {
     Ok(format!(
         "{:?} in {took:.1?}; peak memory {before} before, {peak} after; Status {}",
         report.faults[0].summary,
+        summary(times)
+    ))
+}
+
+/// The shipped client, as a whole process, on the flood as syslog keeps it.
+fn scan(stage: &Stage) -> Result<String> {
+    let path = stage.node.path("/kern.log");
+    let mut log = BufWriter::new(File::create(&path)?);
+    for line in 0..FLOOD_LINES {
+        writeln!(
+            log,
+            "Mar  3 04:05:06 gn017 kernel: [ 5000.{line:06}] NVRM: Xid (PCI:0000:3b:00): {}",
+            uncontained_error(line)
+        )?;
+    }
+    log.flush()?;
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let begun = Instant::now();
+        let output = Command::new(program("gpunodectl")?)
+            .arg("scan")
+            .arg(&path)
+            .output()?;
+        times.push(begun.elapsed());
+        let text = String::from_utf8(output.stdout)?;
+        ensure!(
+            text.contains(&format!("x{FLOOD_LINES}")),
+            "not one incident: {text}"
+        );
+    }
+    times.sort();
+    Ok(format!(
+        "{:.2} million lines/s: {}",
+        f64::from(FLOOD_LINES) / times[times.len() / 2].as_secs_f64() / 1e6,
         summary(times)
     ))
 }

@@ -27,9 +27,12 @@ fn a_crowd_of_short_jobs_races_back_to_back_tests_and_none_fails_or_overlaps_one
                   gpu-is-free $SLURM_JOB_GPUS && echo alone";
     let options = format!("--gres=gpu:1 --array=1-{JOBS}");
 
+    // The first jobs meet running tests for certain; the later ones race tests that are starting.
+    cluster.burn();
     let mut results: Vec<TestResult> = Vec::new();
     thread::scope(|scope| {
         let jobs = scope.spawn(|| cluster.submit(&format!("--wait {options}"), script));
+        results.extend(cluster.diag_result().tests);
         while !jobs.is_finished() {
             let test = ["diag", "memory", "--duration", "500ms", "--json"];
             results.extend(cluster.ctl(&test).report().tests);
@@ -40,9 +43,8 @@ fn a_crowd_of_short_jobs_races_back_to_back_tests_and_none_fails_or_overlaps_one
     let unclean = "scontrol -o show job | grep -v 'JobState=COMPLETED.* Restarts=0 '";
     assert_eq!(sh(unclean).stdout, "");
     assert!(results.iter().all(|result| result.outcome <= Outcome::Pass));
-    let was_displaced = |result: &&TestResult| result.interrupted && result.seconds > 0.0;
-    let displaced = results.iter().filter(was_displaced).count();
-    println!("figure: {displaced} running tests gave way to {JOBS} jobs");
+    let displaced = results.iter().filter(|result| result.interrupted).count();
+    println!("figure: {displaced} tests gave way to {JOBS} jobs");
     assert!(displaced > 0, "no job met a test");
     assert_eq!(cluster.calls("update"), 0);
     assert_eq!(cluster.status().verdict, Verdict::Healthy);

@@ -163,6 +163,8 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn wait_for_requeue(&self, job: &str) {
         self.wait_for_job(job, "PENDING");
+        // slurmd has revoked the job's credential, and refuses a new one from the same second.
+        std::thread::sleep(std::time::Duration::from_secs(2));
         output_of(&format!("scontrol update JobId={job} StartTime=now"));
     }
 }
