@@ -28,7 +28,7 @@ impl Context {
         let start = Start {
             node: self.platform.host_name().unwrap_or_default(),
             boot_id: self.platform.boot_id().unwrap_or_default(),
-            local_zone: jiff::tz::TimeZone::system(),
+            local_zone: clock::local_zone(),
             entropy: fastrand::u64(..),
             role,
         };

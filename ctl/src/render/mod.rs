@@ -50,7 +50,7 @@ impl Clock {
     pub(crate) fn now() -> Self {
         Self {
             now: gpunoded::clock::now().wall,
-            zone: TimeZone::system(),
+            zone: gpunoded::clock::local_zone(),
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::text::split_near;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
     pub domain: u32,
@@ -31,9 +33,12 @@ impl FromStr for PciAddress {
             number.try_into().map_err(|_| NotAnAddress)
         }
 
-        let (slot, function) = text.split_once('.').unwrap_or((text, "0"));
-        let (rest, device) = slot.rsplit_once(':').ok_or(NotAnAddress)?;
-        let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+        let (slot, function) = split_near(text, b'.').unwrap_or((text, "0"));
+        let (first, rest) = split_near(slot, b':').ok_or(NotAnAddress)?;
+        let (domain, (bus, device)) = match split_near(rest, b':') {
+            Some(bus_and_device) => (first, bus_and_device),
+            None => ("0", (first, rest)),
+        };
         Ok(Self {
             domain: hex(domain)?,
             bus: hex(bus)?,

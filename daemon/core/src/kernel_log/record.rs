@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::line::leading_digits;
-use crate::pci::PciAddress;
+use crate::{pci::PciAddress, text::split_near};
 
 /// The kernel's `TASK_COMM_LEN`, less its terminator.
 pub(super) const NAME_LENGTH: usize = 15;
@@ -158,6 +158,12 @@ pub(super) fn ends_within_name(message: &str) -> bool {
 }
 
 fn code_if_within_name(message: &str) -> Option<u32> {
+    // Every line of a flood comes by here, and few have a `name=` so near their end.
+    let end = message
+        .len()
+        .saturating_sub(NAME_LENGTH * char::MAX_LEN_UTF8 + "name=".len());
+    memchr::memchr_iter(b'=', &message.as_bytes()[end..])
+        .find(|&at| message[..end + at].ends_with("name"))?;
     let (_, code, rest) = address_and_code(message.strip_prefix("NVRM: Xid (")?)?;
     let tail = split_pid(rest).1.strip_prefix("name=")?;
     (tail.chars().count() <= NAME_LENGTH).then_some(code)
@@ -178,7 +184,7 @@ fn address(text: &str) -> Option<(PciAddress, &str)> {
 /// Reads `PCI:0000:3b:00 GPU-I:05): 94, `.
 fn address_and_code(text: &str) -> Option<(PciAddress, u32, &str)> {
     let (pci, rest) = address(text)?;
-    let rest = rest.split_once(')')?.1.strip_prefix(':')?;
+    let rest = split_near(rest, b')')?.1.strip_prefix(':')?;
     let (code, rest) = leading_digits(rest.trim_ascii_start());
     // Without the comma, a log that ends within the number would give another code.
     Some((
@@ -208,7 +214,7 @@ fn xid(text: &str, message: &str) -> Option<Record> {
 fn split_pid(text: &str) -> (Option<u32>, &str) {
     match text
         .strip_prefix("pid=")
-        .and_then(|rest| rest.split_once(','))
+        .and_then(|rest| split_near(rest, b','))
     {
         Some((pid, rest)) => (pid.parse().ok(), rest.trim_ascii_start()),
         None => (None, text),
