@@ -43,8 +43,9 @@ fn a_crowd_of_short_jobs_races_back_to_back_tests_and_none_fails_or_overlaps_one
     let unclean = "scontrol -o show job | grep -v 'JobState=COMPLETED.* Restarts=0 '";
     assert_eq!(sh(unclean).stdout, "");
     assert!(results.iter().all(|result| result.outcome <= Outcome::Pass));
-    let displaced = results.iter().filter(|result| result.interrupted).count();
-    println!("figure: {displaced} tests gave way to {JOBS} jobs");
+    let was_displaced = |result: &&TestResult| result.interrupted && result.seconds > 0.0;
+    let displaced = results.iter().filter(was_displaced).count();
+    println!("figure: {displaced} running tests gave way to {JOBS} jobs");
     assert!(displaced > 0, "no job met a test");
     assert_eq!(cluster.calls("update"), 0);
     assert_eq!(cluster.status().verdict, Verdict::Healthy);
