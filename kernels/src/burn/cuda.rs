@@ -56,19 +56,7 @@ fn halt(error: DriverError) -> Halt {
 /// Opens a visible device. cuBLAS is looked for in `cublas_dirs`, where the empty path stands for
 /// the loader's own search.
 pub fn open(ordinal: usize, cublas_dirs: &[PathBuf]) -> Result<Box<dyn Device>> {
-    let context = driver::open(ordinal)?;
-    Ok(Box::new(Cuda {
-        facts: Facts {
-            cuda_version: driver::version()?,
-            ..facts(&context).map_err(halt)?
-        },
-        context,
-        opened: Instant::now(),
-        modules: RefCell::default(),
-        functions: RefCell::default(),
-        cublas_dirs: cublas_dirs.to_vec(),
-        cublas: OnceCell::new(),
-    }))
+    Ok(Box::new(Cuda::open(ordinal, cublas_dirs)?))
 }
 
 fn facts(context: &CudaContext) -> std::result::Result<Facts, DriverError> {
@@ -141,6 +129,22 @@ fn argument<T>(value: &T) -> *mut c_void {
 }
 
 impl Cuda {
+    fn open(ordinal: usize, cublas_dirs: &[PathBuf]) -> Result<Self> {
+        let context = driver::open(ordinal)?;
+        Ok(Self {
+            facts: Facts {
+                cuda_version: driver::version()?,
+                ..facts(&context).map_err(halt)?
+            },
+            context,
+            opened: Instant::now(),
+            modules: RefCell::default(),
+            functions: RefCell::default(),
+            cublas_dirs: cublas_dirs.to_vec(),
+            cublas: OnceCell::new(),
+        })
+    }
+
     /// Makes a driver call with this device's context current.
     fn call<T>(&self, call: impl FnOnce() -> std::result::Result<T, DriverError>) -> Result<T> {
         self.context
@@ -406,5 +410,44 @@ impl Drop for HostWords {
     fn drop(&mut self) {
         // SAFETY: the block came from `malloc_host`, and is freed once.
         let _ = unsafe { result::free_host(self.start.cast()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpunode_core::{burn::Step, job::Test};
+
+    use super::*;
+
+    /// Runs the tests whose kernels differ by generation, as a GPU of `generation` would run them.
+    fn pass_as(generation: (u32, u32), shared_kib: u32) {
+        let mut cuda = Cuda::open(0, &[]).unwrap();
+        if cuda.facts.compute_capability < generation {
+            return;
+        }
+        cuda.facts.compute_capability = generation;
+        cuda.facts.shared_bytes = cuda.facts.shared_bytes.min(shared_kib << 10);
+        let device: [Box<dyn Device>; 1] = [Box::new(cuda)];
+        for test in [Test::Sm, Test::Selftest, Test::Power] {
+            let step = Step {
+                test,
+                duration: Duration::from_secs(1),
+                complete: true,
+                takes_spare_time: false,
+            };
+            let measured = crate::burn::run(&device, step, 1, &|_| Ok(()));
+            println!("{generation:?} {test}: {}", measured.coverage);
+            assert_eq!(measured.halt, None, "{test} as {generation:?}");
+            assert_eq!(measured.missed, [""; 0], "{test} as {generation:?}");
+            assert!(measured.work > 0.0, "{test} as {generation:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn the_kernels_for_older_generations_pass_and_catch_planted_errors() {
+        pass_as((5, 0), 48);
+        pass_as((7, 0), 96);
+        pass_as((7, 5), 64);
     }
 }
