@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gpunode_core::{
     finding::Outcome,
     job::{Test, TestResult},
@@ -73,17 +73,29 @@ impl Diag {
         })
     }
 
+    pub(crate) fn alarms(&self) -> impl Iterator<Item = &TestResult> {
+        let results = self.report.tests.iter();
+        results.filter(|result| result.outcome > Outcome::Pass || result.interrupted)
+    }
+
+    /// The resident MiB that each test of 10 s or more gained, once it had set itself up.
+    pub(crate) fn growth_within_tests(&self) -> Vec<(Test, i64)> {
+        let resident = |second: f64| Some(self.resident.get(second as usize)?.cast_signed());
+        let (mut start, mut growth) = (0.0, Vec::new());
+        for result in &self.report.tests {
+            let [early, late] = [0.4, 0.9].map(|share| resident(start + share * result.seconds));
+            if let (Some(early), Some(late), 10.0..) = (early, late, result.seconds) {
+                growth.push((result.name, late - early));
+            }
+            start += result.seconds;
+        }
+        growth
+    }
+
     /// A figure counts only if its run raised no alarm and was not cut short.
     pub(crate) fn passed(self) -> Result<Self> {
-        for result in &self.report.tests {
-            let sound = result.outcome <= Outcome::Pass && !result.interrupted;
-            ensure!(
-                sound,
-                "{} {}: {}",
-                result.name,
-                result.outcome,
-                result.detail
-            );
+        if let Some(alarm) = self.alarms().next() {
+            bail!("{} {}: {}", alarm.name, alarm.outcome, alarm.detail);
         }
         ensure!(
             !self.report.tests.is_empty(),

@@ -198,16 +198,15 @@ impl<'a> Benchmark<'a> {
 
     fn burn_in(&mut self) -> Result<()> {
         let length = self.arguments.burn_in.to_string();
-        let diag = self.diag(&["burn-in", "--duration", &length])?;
+        let diag = Diag::run(self.arguments, &["burn-in", "--duration", &length], None)?;
         let from = format!(
             "{} results in {:.0} s",
             diag.report.tests.len(),
             diag.seconds
         );
-        println!(
-            "{:<40} {:>9} {:>9} {:<7} {from}",
-            "burn-in, alarms", 0, "<= 0", "met"
-        );
+        let alarms = diag.alarms().count();
+        self.print("burn-in, alarms", alarms as f64, AtMost(0.0), &from);
+        let diag = diag.passed()?;
         let results = Vec::from_iter(&diag.report.tests);
         self.print_power(
             "burn-in",
@@ -226,6 +225,15 @@ impl<'a> Benchmark<'a> {
             most as f64,
             AtMost(2048.0),
             &format!("by eighths {peaks:?}"),
+        );
+        let growth = diag.growth_within_tests();
+        let worst = growth.iter().map(|&(_, mib)| mib).max();
+        let each = Vec::from_iter(growth.iter().map(|(test, mib)| format!("{test} {mib}")));
+        self.print(
+            "burn-in, host MiB gained within a test",
+            worst.context("no test ran long enough to show growth")? as f64,
+            AtMost(8.0),
+            &each.join(", "),
         );
         self.burn_in = Some(diag);
         Ok(())
