@@ -10,8 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use gpunode_core::{
+    burn::tests_in,
     finding::Outcome,
-    job::{Test, TestResult},
+    job::{Profile, Selection, Test, TestResult},
     report::Report,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -78,11 +79,13 @@ impl Diag {
         results.filter(|result| result.outcome > Outcome::Pass || result.interrupted)
     }
 
-    /// The resident MiB that each test of 10 s or more gained, once it had set itself up.
+    /// The resident MiB that each long test of a burn-in gained, once it had set itself up.
     pub(crate) fn growth_within_tests(&self) -> Vec<(Test, i64)> {
         let resident = |second: f64| Some(self.resident.get(second as usize)?.cast_signed());
         let (mut start, mut growth) = (0.0, Vec::new());
-        for result in &self.report.tests {
+        // A report does not list its results in running order.
+        let in_order = tests_in(&[Selection::Profile(Profile::BurnIn)]).into_iter();
+        for result in in_order.filter_map(|test| self.result(test).ok()) {
             let [early, late] = [0.4, 0.9].map(|share| resident(start + share * result.seconds));
             if let (Some(early), Some(late), 10.0..) = (early, late, result.seconds) {
                 growth.push((result.name, late - early));
