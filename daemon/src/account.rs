@@ -1,9 +1,11 @@
 //! The unprivileged user that probes and compilers run as.
 
-use std::io;
+use std::{io, os::unix::fs::MetadataExt};
 
 use nix::unistd::{self, Gid, Uid, User};
 use serde::{Deserialize, Serialize};
+
+use crate::platform::Platform;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Account {
@@ -22,6 +24,13 @@ impl Account {
             uid: Self::NOBODY,
             gid: group.unwrap_or(Self::NOBODY),
         })
+    }
+
+    /// As [`Self::ordinary`], in the group to which a site may keep its GPUs.
+    pub(crate) fn gpu_user(platform: &dyn Platform) -> Option<Self> {
+        let node = platform.path("/dev/nvidiactl").metadata().ok();
+        let closed = node.filter(|node| node.mode() & 0o006 != 0o006);
+        Self::ordinary(closed.map(|node| node.gid()))
     }
 
     /// Turns this whole process into the account, for good.

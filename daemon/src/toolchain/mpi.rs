@@ -15,10 +15,7 @@ use gpunode_core::{
         mpi::{self, Exit, Trial, WORLD_SIZES},
     },
 };
-use rustix::{
-    fs::StatVfsMountFlags,
-    process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper},
-};
+use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{compile::WORKER_MARGIN, scratch};
@@ -27,7 +24,7 @@ use crate::{
     account::Account,
     command::{self, Finished},
     platform::Platform,
-    worker::{Ending, Launch, Link, Task, supervise},
+    worker::{Ending, Launch, Link, Task, orphans, supervise},
 };
 
 const SOURCE: &str = include_str!("mpi_probe.c");
@@ -170,7 +167,8 @@ impl Probe {
         if mount.f_flag.contains(StatVfsMountFlags::NOEXEC) {
             return Err(io::Error::other("it is mounted noexec"));
         }
-        set_child_subreaper(Some(getpid()))?;
+        // Launchers put ranks in process groups of their own.
+        orphans::adopt()?;
         fs::write(self.folder.join("mpi_probe.c"), SOURCE)?;
         let mut compiler = Command::new(mpicc);
         compiler.args(["-std=gnu99", "-O1", "mpi_probe.c", "-o", "mpi_probe"]);
@@ -222,7 +220,7 @@ impl Probe {
             .envs(ENVIRONMENT)
             .envs(&self.settings.environment);
         let finished = command::run(program, self.settings.timeout.0, stop);
-        command::wait_until(Duration::from_secs(1), || !end_orphans());
+        orphans::end(Duration::from_secs(1));
         match finished {
             Err(error) => Exit::Failed(format!("cannot start it: {error}")),
             Ok(finished) if finished.succeeded() => Exit::Success,
@@ -239,22 +237,4 @@ impl Probe {
             }
         }
     }
-}
-
-/// Launchers put ranks in process groups of their own, but orphans come to this worker. Kills
-/// those that have come, and says whether there were any.
-fn end_orphans() -> bool {
-    while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-    let parent_line = format!("\nPPid:\t{}\n", getpid().as_raw_nonzero());
-    let mut found = false;
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = process.file_name().to_str().and_then(|n| n.parse().ok());
-        if let Some(pid) = pid.and_then(Pid::from_raw)
-            && let Ok(status) = fs::read_to_string(process.path().join("status"))
-            && status.contains(&parent_line)
-        {
-            found |= kill_process(pid, Signal::KILL).is_ok();
-        }
-    }
-    found
 }

@@ -1,6 +1,6 @@
 //! The worker that runs routes on one GPU, and what its endings mean.
 
-use std::{os::unix::fs::MetadataExt, sync::LazyLock, thread};
+use std::{sync::LazyLock, thread};
 
 use gpunode_core::toolchain::{
     Cause, Failure, Method, Obstacle, RouteResult, RouteTable, Stage, Toolkit, Trial, Version,
@@ -198,17 +198,12 @@ impl Probe {
             Code::Cublas(library) => Some(library_path(library)),
             _ => None,
         }));
-        // A site may keep its GPUs to one group.
-        let device_group = || {
-            let node = context.platform.path("/dev/nvidiactl").metadata().ok()?;
-            (node.mode() & 0o006 != 0o006).then(|| node.gid())
-        };
         let from_a_toolkit = self.toolkit.as_ref();
         Launch {
             lane: gpu,
             silence: context.config.toolchain.timeout.0,
             environment,
-            account: from_a_toolkit.and_then(|_| Account::ordinary(device_group())),
+            account: from_a_toolkit.and_then(|_| Account::gpu_user(&*context.platform)),
         }
     }
 

@@ -4,6 +4,7 @@
 //! JSON line for each update. Closing that input asks the worker to stop, so a worker also stops
 //! when its supervisor dies.
 
+pub(crate) mod orphans;
 mod serve;
 mod supervise;
 

@@ -1,0 +1,39 @@
+//! Ends what a worker's programs leave behind, even outside their process group.
+
+use std::{fs, io, time::Duration};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+use crate::command::wait_until;
+
+/// Makes the orphans of this worker's programs its own children.
+pub(crate) fn adopt() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// Kills and reaps every descendant of this worker. Says whether all had gone within `limit`.
+pub(crate) fn end(limit: Duration) -> bool {
+    wait_until(limit, || {
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        !kill_children()
+    })
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    // A process's name need not be UTF-8.
+    let status = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    Pid::from_raw(parent.trim().parse().ok()?)
+}
+
+/// Says whether there were any.
+fn kill_children() -> bool {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes
+        .filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?))
+        .filter(|&pid| parent_of(pid) == Some(getpid()))
+        .filter(|&pid| kill_process(pid, Signal::KILL).is_ok())
+        .count()
+        > 0
+}
