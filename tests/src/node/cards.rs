@@ -146,10 +146,16 @@ impl SimNode {
             .collect();
         for (instance, uuid) in uuids.iter().enumerate() {
             self.set_reading(gpu, &format!("mig-uuid-{instance}"), uuid)?;
+            self.set_mig_profile(gpu, instance, "1g.10gb")?;
         }
         self.set_reading(gpu, "mig-instances", instances)?;
         self.set_reading(gpu, "mig-mode", 1)?;
         Ok(uuids)
+    }
+
+    pub fn set_mig_profile(&self, gpu: usize, instance: usize, profile: &str) -> io::Result<()> {
+        let name = format!("{MODEL} MIG {profile}");
+        self.set_reading(gpu, &format!("mig-name-{instance}"), name)
     }
 
     pub(super) fn fit_card(&self, gpu: usize, uuid: &str, serial: u64) -> io::Result<()> {

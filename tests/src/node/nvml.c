@@ -182,6 +182,12 @@ int nvmlDeviceGetUUID(Device device, char *out, unsigned size) {
     return gpu_string(device, name, out, size);
 }
 
+int nvmlDeviceGetName(Device device, char *out, unsigned size) {
+    char name[32] = "name";
+    if (device >> 8) snprintf(name, sizeof name, "mig-name-%d", (int)(device >> 8) - 1);
+    return gpu_string(device, name, out, size);
+}
+
 int nvmlDeviceGetMigDeviceHandleByIndex(Device device, unsigned index, Device *instance) {
     unsigned count;
     TRY(gpu_number(device, "mig-instances", &count));
@@ -212,7 +218,6 @@ int nvmlDeviceGetMaxMigDeviceCount(Device device, unsigned *count) {
         return SUCCESS; \
     }
 
-STRING(nvmlDeviceGetName, "name")
 STRING(nvmlDeviceGetSerial, "serial")
 STRING(nvmlDeviceGetVbiosVersion, "vbios")
 NUMBER(nvmlDeviceGetMinorNumber, "minor")
