@@ -16,6 +16,7 @@ pub mod hook;
 pub mod job;
 mod journal;
 pub mod kernel_log;
+mod own;
 pub mod platform;
 mod reservation;
 mod scheduler;

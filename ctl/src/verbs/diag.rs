@@ -5,7 +5,8 @@ use std::{path::PathBuf, thread, time::Duration};
 use anyhow::Result;
 use gpunode_core::{
     finding::Outcome,
-    job::{JobRequest, Profile, Selection, Test, TestResult},
+    job::{JobRequest, Profile, Test, TestResult},
+    own::OwnTests,
     report::Report,
     time::Period,
 };
@@ -26,7 +27,7 @@ const BAR_STEPS: u64 = 1000;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[arg(value_name = "WHAT", default_value = "quick", value_delimiter = ',', help = what_help())]
-    what: Vec<Selection>,
+    what: Vec<String>,
     /// How long the whole run should take, such as 90s or "1h 30m"
     #[arg(long, value_name = "D")]
     duration: Option<Period>,
@@ -58,14 +59,18 @@ pub(crate) struct Arguments {
 
 fn what_help() -> String {
     format!(
-        "Profiles ({}) or single tests ({})",
+        "Profiles ({}), single tests ({}), or a NAME from [tests.own.NAME] in the config",
         Profile::WORDS.join(", "),
         Test::WORDS.join(", ")
     )
 }
 
 impl Arguments {
-    fn request(&self) -> Result<JobRequest> {
+    fn request(&self, own: &OwnTests) -> Result<JobRequest> {
+        let what = self.what.iter().map(|word| own.select(word));
+        let what = what
+            .collect::<Result<_, _>>()
+            .map_err(|unknown| Exit::Usage.because(unknown))?;
         if let Some(folder) = self.cuda.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(Exit::Usage.because(format!("--cuda {folder:?}: there is no such folder")));
         }
@@ -82,7 +87,7 @@ impl Arguments {
             }
         };
         Ok(JobRequest {
-            what: self.what.clone(),
+            what,
             duration: self.duration,
             gpus: self.gpus.clone(),
             seed: self.seed,
@@ -95,11 +100,9 @@ impl Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let (context, request, stop) = (
-        session.context()?,
-        arguments.request()?,
-        stop_on_interrupt()?,
-    );
+    let context = session.context()?;
+    let request = arguments.request(&context.config.tests.own)?;
+    let stop = stop_on_interrupt()?;
     let report = match choose_route(arguments, &context, &request)? {
         Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.job(id)?, || {

@@ -57,6 +57,10 @@ impl Config {
             .iter()
             .try_for_each(|(name, job)| job.validate(name))?;
         self.tests.validate()?;
+        for (name, job) in &self.jobs {
+            let known = self.tests.own.check(&job.tests);
+            known.map_err(|unknown| format!("jobs.{name}.tests: {unknown}"))?;
+        }
         self.toolchain.validate()?;
         self.mpi.validate()
     }

@@ -8,11 +8,37 @@ use serde::{Deserialize, Serialize};
 use crate::{
     finding::{Advice, Outcome, Subject},
     gpu::Gpu,
-    text::one_line,
+    own::OwnName,
+    text::{UnknownWord, find_word, one_line},
     time::Period,
 };
 
-words! {
+/// As `words!`, with one more variant for the tests that a site names.
+macro_rules! tests {
+    (pub enum Test { $($variant:ident = $word:literal,)+ }) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Test {
+            $($variant,)+
+            /// A `[tests.own.NAME]`, which the config may no longer have.
+            Own(OwnName),
+        }
+
+        impl Test {
+            /// The built-in ones.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn word(&self) -> &str {
+                match self {
+                    $(Self::$variant => $word,)+
+                    Self::Own(name) => name.as_str(),
+                }
+            }
+        }
+    };
+}
+
+tests! {
     pub enum Test {
         GemmFp64 = "gemm-fp64",
         GemmFp32 = "gemm-fp32",
@@ -34,6 +60,31 @@ words! {
         Shmoo = "shmoo",
     }
 }
+
+impl Test {
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Own(_))
+    }
+}
+
+/// It takes any name that a site could give, so that state and reports open without the config.
+/// What people type goes through [`crate::own::OwnTests::select`].
+impl FromStr for Test {
+    type Err = UnknownWord;
+
+    fn from_str(word: &str) -> Result<Self, UnknownWord> {
+        let built_in = find_word(word, Self::WORDS).map(|index| Self::ALL[index]);
+        built_in.or_else(|unknown| OwnName::new(word.trim()).map(Self::Own).ok_or(unknown))
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.word())
+    }
+}
+
+serde_as_text!(Test);
 
 words! {
     /// In rising order of depth.
@@ -159,6 +210,9 @@ pub struct TestResult {
     /// A skip because the GPU was busy or the test was stopped: it is still owed.
     #[serde(default)]
     pub interrupted: bool,
+    /// A site's own test was judged beside equal GPUs, so a run without them cannot overrule it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compared: bool,
     /// A failure with advice opens a fault. One without fails the `diag` and degrades the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<Advice>,
@@ -189,6 +243,7 @@ impl TestResult {
             seconds: 0.0,
             metrics: BTreeMap::new(),
             interrupted: false,
+            compared: false,
             advice: None,
             library: None,
             replay: None,
@@ -201,6 +256,12 @@ impl TestResult {
     /// Whether the test did work and judged it.
     pub fn ran(&self) -> bool {
         matches!(self.outcome, Outcome::Pass | Outcome::Warn | Outcome::Fail)
+    }
+
+    /// Whether gpunode could not look. A site's broken program hides nothing that the built-in
+    /// tests would see, and an unknown verdict can keep a node out of service.
+    pub fn is_blind_spot(&self) -> bool {
+        self.outcome == Outcome::Unknown && !self.name.is_own()
     }
 
     pub fn interrupted(name: Test, subject: Subject, reason: impl AsRef<str>) -> Self {

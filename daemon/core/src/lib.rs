@@ -18,6 +18,7 @@ pub mod job;
 pub mod kernel_log;
 pub mod metrics;
 pub mod node;
+pub mod own;
 pub mod pci;
 pub mod report;
 pub mod schedule;

@@ -16,6 +16,7 @@ use gpunode_core::{
     job::{JobPlan, JobUpdate},
 };
 use gpunode_kernels::burn::{self, device::Device};
+pub(crate) use runner::all_at_once;
 
 use crate::{Context, Stop, platform::Machine, worker::Entry};
 

@@ -1,4 +1,5 @@
-//! The order of a job: every GPU by itself, then the GPUs together, then the toolchain.
+//! The order of a job: every GPU by itself, then the GPUs together, then the toolchain,
+//! then the site's own tests.
 
 use std::thread;
 
@@ -11,7 +12,7 @@ use gpunode_core::{
 
 use super::{attempt::Attempt, progress::Progress, shmoo};
 use crate::{
-    Context, Stop, reservation,
+    Context, Stop, own, reservation,
     toolchain::{self, Routes},
 };
 
@@ -77,7 +78,7 @@ fn targets(gpu: &Gpu) -> Vec<Target<'_>> {
     }
 }
 
-fn all_at_once<T: Send, R: Send>(
+pub(crate) fn all_at_once<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
@@ -103,7 +104,8 @@ impl<'a> Runner<'a> {
         stop: &'a Stop,
         on_update: &'a (dyn Fn(JobUpdate) + Sync),
     ) -> Self {
-        let steps = burn::steps(&plan.request, context.platform.time_scale());
+        let mut steps = burn::steps(&plan.request, context.platform.time_scale());
+        steps.extend(burn::own_steps(&plan.request, &context.config.tests.own));
         Self {
             context,
             plan,
@@ -119,7 +121,7 @@ impl<'a> Runner<'a> {
         let (later, alone): (Vec<Step>, Vec<Step>) = self.steps.iter().partition(|step| {
             matches!(
                 step.test,
-                Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo
+                Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo | Test::Own(_)
             )
         });
         let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, &alone));
@@ -140,6 +142,11 @@ impl<'a> Runner<'a> {
                 Test::Peer => self.test_peers(self.still_usable(&tested, step.test), step),
                 Test::Toolchain => {
                     self.test_toolchain(&self.still_usable(&tested, step.test), step)
+                }
+                Test::Own(name) => {
+                    let usable = self.still_usable(&tested, step.test);
+                    let targets = usable.into_iter().flat_map(targets);
+                    self.report(own::run(self.context, name, targets, self.stop));
                 }
                 _ => self.test_clocks(self.still_usable(&tested, step.test), step),
             }

@@ -28,7 +28,11 @@ fn drawing(gpu: &Device<'_>) -> impl Iterator<Item = u32> {
 impl<'a> Sensors<'a> {
     pub(crate) fn new(nvml: Option<&'a Nvml>, uuids: &[String]) -> Self {
         let find = |uuid: &String| nvml?.device_by_uuid(uuid.as_str()).ok();
-        let gpus = Vec::from_iter(uuids.iter().filter_map(find));
+        Self::of(uuids.iter().filter_map(find).collect())
+    }
+
+    /// `gpus` may be MIG instances.
+    pub(crate) fn of(gpus: Vec<Device<'a>>) -> Self {
         Self {
             drawing_before: gpus.iter().flat_map(drawing).collect(),
             gpus,
@@ -47,6 +51,18 @@ impl<'a> Sensors<'a> {
             Some(computing.len() + drawing(gpu).filter(is_new).count())
         };
         self.gpus.iter().filter_map(count).max()
+    }
+
+    /// The numbers of those processes, for a worker that cannot know how many are its own.
+    pub(crate) fn process_ids(&self) -> Vec<u32> {
+        let computing = |gpu: &Device<'_>| gpu.running_compute_processes().unwrap_or_default();
+        let computing = self.gpus.iter().flat_map(computing);
+        let drawing = self.gpus.iter().flat_map(drawing);
+        let drawing = drawing.filter(|pid| !self.drawing_before.contains(pid));
+        computing
+            .map(|process| process.pid)
+            .chain(drawing)
+            .collect()
     }
 
     /// Empty unless the worker has exactly one GPU.

@@ -7,7 +7,7 @@
 mod compile;
 mod mpi;
 mod probe;
-mod scratch;
+pub(crate) mod scratch;
 mod toolkits;
 mod trials;
 

@@ -1,4 +1,4 @@
-//! The folder that compilers work in.
+//! The folder that compilers and sites' programs work in.
 
 use std::{io, os::unix::fs::PermissionsExt};
 
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::account::Account;
 
 /// A fresh folder that only the ordinary account can enter. Dropping it removes it.
-pub(super) fn create(settings: &Settings) -> Result<TempDir, String> {
+pub(crate) fn create(settings: &Settings) -> Result<TempDir, String> {
     let parent = settings.scratch_dir.clone();
     let parent = parent.unwrap_or_else(std::env::temp_dir);
     let create = || {

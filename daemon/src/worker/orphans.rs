@@ -19,6 +19,14 @@ pub(crate) fn end(limit: Duration) -> bool {
     })
 }
 
+/// Whether `pid` is this worker or one of its descendants.
+pub(crate) fn is_ours(pid: u32) -> bool {
+    let pid = pid.try_into().ok().and_then(Pid::from_raw);
+    let descends = || std::iter::successors(pid, |&pid| parent_of(pid)).any(|pid| pid == getpid());
+    // An ancestor that ends during the first walk breaks the chain.
+    descends() || descends()
+}
+
 fn parent_of(pid: Pid) -> Option<Pid> {
     // A process's name need not be UTF-8.
     let status = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;

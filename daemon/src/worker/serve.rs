@@ -15,7 +15,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 
 use super::{Order, PROGRAM_NAME, Task};
-use crate::{Stop, job, platform::Platform, survey, toolchain};
+use crate::{Stop, job, own, platform::Platform, survey, toolchain};
 
 /// How long a worker may outlive a supervisor that can no longer kill it.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ pub fn serve_if_worker(platform: &dyn Platform) -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|program| program == PROGRAM_NAME)?;
     let name = arguments.next()?;
-    let entry = [survey::TASKS, job::TASKS, toolchain::TASKS]
+    let entry = [survey::TASKS, job::TASKS, own::TASKS, toolchain::TASKS]
         .into_iter()
         .flatten()
         .find(|entry| name == entry.name)?;

@@ -1,6 +1,6 @@
 //! What each test and check found, what it covered, and what did not run.
 
-use std::iter::once;
+use std::{collections::BTreeSet, iter::once};
 
 use gpunode_core::{
     burn::rate_metric,
@@ -23,11 +23,16 @@ fn telling<'a>(unit: &Unit<'a>, test: Test) -> Option<&'a TestResult> {
     runs.max_by_key(|result| result.outcome).copied()
 }
 
+/// The tests that `units` have results of: the built-in ones in their order, then the site's own.
+fn tests_of<'a>(units: impl IntoIterator<Item = &'a Unit<'a>>) -> BTreeSet<Test> {
+    let results = units.into_iter().flat_map(|unit| &unit.results);
+    results.map(|result| result.name).collect()
+}
+
 /// A cell for each test on each GPU, with its rate if it has one.
 pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
     let gpus = Vec::from_iter(units.iter().filter(|unit| unit.is_gpu()));
-    let ran = |test: &Test| gpus.iter().any(|unit| telling(unit, *test).is_some());
-    let tests = Vec::from_iter(Test::ALL.iter().copied().filter(ran));
+    let tests = tests_of(gpus.iter().copied());
     let cell = |result: &TestResult| {
         let rate = rate_metric(result.name).and_then(|metric| result.metrics.get(metric.name));
         html! {
@@ -55,7 +60,7 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
             }
         }
     };
-    let titles = once("").chain(tests.iter().map(|&test| short_name(test)));
+    let titles = once("").chain(tests.iter().map(short_name));
     html! {
         @if units.is_empty() {
             p.note { "This report holds no test; " code { "gpunodectl diag standard --json" } " gives one that does." }
@@ -93,7 +98,7 @@ pub(super) fn tests(units: &[Unit<'_>]) -> Markup {
         }
     };
     let rows = html! {
-        @for &test in Test::ALL {
+        @for test in tests_of(units) {
             @let (passes, others): (Vec<_>, Vec<_>) =
                 runs(test).partition(|(_, result)| result.outcome == Outcome::Pass);
             @for (unit, result) in others { (row(&unit.name, None, result)) }

@@ -108,7 +108,7 @@ fn distribution(cohort: &Cohort) -> Markup {
             }
         }
     };
-    let test = cohort.test.map_or("idle", |test| test.word());
+    let test = cohort.test.as_ref().map_or("idle", |test| test.word());
     let named = cohort.outliers.iter().take(MOST_NAMED);
     let named = Vec::from_iter(named.map(|outlier| outlier.node.as_str()));
     html! {

@@ -71,8 +71,11 @@ fn badge(outcome: Outcome) -> Markup {
     html! { span.badge.(outcome.word()) { (outcome) } }
 }
 
-fn short_name(test: Test) -> &'static str {
-    test.word().trim_start_matches("gemm-")
+fn short_name(test: &Test) -> &str {
+    match test {
+        Test::Own(name) => name.as_str(),
+        _ => test.word().trim_start_matches("gemm-"),
+    }
 }
 
 fn moment(time: jiff::Timestamp) -> String {

@@ -3,6 +3,8 @@
 //! GPUs start a test at different moments, and a daemon's results come from different days. So the
 //! tests are laid end to end, and each is as long as its longest run.
 
+use std::collections::BTreeMap;
+
 use gpunode_core::{
     burn::rate_metric,
     job::{Sample, Test, TestResult},
@@ -111,14 +113,16 @@ pub(super) fn section(units: &[Unit<'_>]) -> Markup {
 fn bands<'a>(units: &[&Unit<'a>]) -> Vec<Band<'a>> {
     let mut bands: Vec<Band<'a>> = Vec::new();
     for (place, unit) in units.iter().enumerate() {
-        let mut rounds = [0; Test::ALL.len()];
+        let mut rounds = BTreeMap::new();
         for &result in unit
             .results
             .iter()
             .filter(|result| !result.series.is_empty())
         {
-            let round = rounds[result.name as usize];
-            rounds[result.name as usize] += 1;
+            let round = *rounds
+                .entry(result.name)
+                .and_modify(|round| *round += 1)
+                .or_insert(0);
             match (bands.iter_mut()).find(|band| (band.test, band.round) == (result.name, round)) {
                 Some(band) => band.runs.push((place, result)),
                 None => bands.push(Band {
@@ -159,7 +163,8 @@ fn names(bands: &[Band<'_>], seconds: f64) -> Markup {
     };
     let name = |band: &Band<'_>| {
         let room = plot.x(band.start + band.seconds) - plot.x(band.start);
-        Some(short_name(band.test)).filter(|name| name.len() as f64 * LETTER_WIDTH < room)
+        Some(short_name(&band.test).to_owned())
+            .filter(|name| name.len() as f64 * LETTER_WIDTH < room)
     };
     let marks = html! {
         @for band in bands {

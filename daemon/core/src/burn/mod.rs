@@ -12,7 +12,8 @@ pub use judge::{Recurrence, Run, Target, judge, judge_peers};
 pub use measurement::{
     FaultyUnit, Halt, Measurement, Mismatch, PeerCopy, Shape, SmMap, SweepPoint, Unit,
 };
-pub use plan::{Step, steps, tests_in};
+pub(crate) use plan::includes;
+pub use plan::{Step, own_steps, steps, tests_in};
 pub use settings::Settings;
 pub use shmoo::{Clocks, ShmooPoint, judge_shmoo, shmoo_grid, shmoo_steps};
 pub(crate) use speed::is_slow;

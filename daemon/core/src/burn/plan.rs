@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{JobRequest, Profile, Selection, Test};
+use crate::{
+    job::{JobRequest, Profile, Selection, Test},
+    own::OwnTests,
+};
 
 const BURN_IN: Duration = Duration::from_secs(30 * 60);
 /// A display watchdog allows about five seconds.
@@ -66,7 +69,7 @@ const TIMES: &[Times] = &[
     times(Test::Shmoo, 0.0, 60.0, 20.0),
 ];
 
-fn includes(selection: Selection, test: Test) -> bool {
+pub(crate) fn includes(selection: Selection, test: Test) -> bool {
     match selection {
         Selection::Test(named) => named == test,
         Selection::Profile(Profile::Quick) => {
@@ -76,7 +79,7 @@ fn includes(selection: Selection, test: Test) -> bool {
     }
 }
 
-/// Each test that `what` includes, once and in running order. An empty selection means `quick`.
+/// Each built-in test that `what` includes, once and in running order. An empty selection means `quick`.
 pub fn tests_in(what: &[Selection]) -> Vec<Test> {
     let what = match what {
         [] => &[Selection::Profile(Profile::Quick)],
@@ -126,6 +129,19 @@ pub fn steps(request: &JobRequest, time_scale: f64) -> Vec<Step> {
         }
     };
     rows().map(step).collect()
+}
+
+/// The site's own tests that `request` includes. They take their own time.
+pub fn own_steps(request: &JobRequest, own: &OwnTests) -> Vec<Step> {
+    let tests = own.iter().map(|(name, _)| Test::Own(name));
+    let included = |&test: &Test| request.what.iter().any(|&what| includes(what, test));
+    let step = |test| Step {
+        test,
+        duration: Duration::ZERO,
+        complete: true,
+        takes_spare_time: false,
+    };
+    tests.filter(included).map(step).collect()
 }
 
 #[cfg(test)]

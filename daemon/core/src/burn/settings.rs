@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::rate_metric;
-use crate::{job::Test, time::Period};
+use crate::{job::Test, own::OwnTests, time::Period};
 
 /// The `[tests]` table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct Settings {
     pub cublas_dir: Option<PathBuf>,
     /// The least rate of a test, in the unit of its `tflops` or `gb_per_s` metric.
     pub floors: BTreeMap<Test, f64>,
+    pub own: OwnTests,
 }
 
 impl Default for Settings {
@@ -29,6 +30,7 @@ impl Default for Settings {
             hang_timeout: Period::seconds(60),
             cublas_dir: None,
             floors: BTreeMap::new(),
+            own: OwnTests::default(),
         }
     }
 }
@@ -53,13 +55,19 @@ impl Settings {
         }
         for (&test, floor) in &self.floors {
             if rate_metric(test).is_none() {
-                return Err(format!("tests.floors.{test}: this test has no rate"));
+                let rated = Test::ALL
+                    .iter()
+                    .filter(|&&test| rate_metric(test).is_some());
+                let rated = Vec::from_iter(rated.map(Test::word)).join(", ");
+                return Err(format!(
+                    "tests.floors.{test}: only these tests have a rate: {rated}"
+                ));
             }
             if !(floor.is_finite() && *floor > 0.0) {
                 return Err(format!("tests.floors.{test}: must be a number above 0"));
             }
         }
-        Ok(())
+        self.own.validate()
     }
 }
 
@@ -84,6 +92,7 @@ mod tests {
             ("hang-timeout = '0s'", "tests.hang-timeout:"),
             ("cublas-dir = 'lib'", "tests.cublas-dir:"),
             ("floors.sm = 1", "tests.floors.sm:"),
+            ("floors.memroy = 1", "tests.floors.memroy:"),
             ("floors.memory = nan", "tests.floors.memory:"),
         ] {
             assert!(read(text).unwrap_err().starts_with(key), "{text}");

@@ -28,7 +28,9 @@ pub fn rate_metric(test: Test) -> Option<RateMetric> {
         }
         GemmInt8 => ("tflops", "TOP/s", 1e12),
         Memory | Pcie => ("gb_per_s", "GB/s", 1e9),
-        Sweep | Sm | Peer | LongKernel | Toolchain | Mpi | Selftest | Shmoo => return None,
+        Sweep | Sm | Peer | LongKernel | Toolchain | Mpi | Selftest | Shmoo | Own(_) => {
+            return None;
+        }
     };
     Some(RateMetric { name, unit, scale })
 }

@@ -93,7 +93,7 @@ impl Cohort {
 
     /// How far out `value` is, and that in words.
     fn describe(&self, value: f64) -> (f64, String) {
-        let test = self.test.map_or("idle", Test::word);
+        let test = self.test.as_ref().map_or("idle", Test::word);
         let (unit, usual) = (self.unit, self.median);
         if self.kind == Kind::Slow {
             let percent = 100.0 * (1.0 - value / usual);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use crate::{
     checks::CheckName,
+    config::Config,
     finding::{Advice, Blame, Check, Clears, Subject},
     gpu::Gpu,
     history,
@@ -107,7 +108,8 @@ impl Fault {
         format!("{}{place} {remedy}", self.name)
     }
 
-    pub(super) fn report(&self, window: Period) -> FaultReport {
+    pub(super) fn report(&self, config: &Config) -> FaultReport {
+        let window = config.faults.repeat_window;
         let repeats = if self.times > 1 {
             format!("; {} times in {window}", self.times)
         } else {
@@ -120,6 +122,15 @@ impl Fault {
                 "it keeps coming back, so only by gpunodectl clear {}",
                 self.id()
             ),
+            (_, false) if let Some(test) = self.own_test() => {
+                let by_hand = format!("gpunodectl clear {}", self.id());
+                if config.tests.own.lacks(test) {
+                    format!("the config no longer has tests.own.{test}, so only by {by_hand}")
+                } else {
+                    let retest = &self.advice.clears;
+                    format!("{retest} beside an equal GPU; if none is left, by {by_hand}")
+                }
+            }
             (_, false) if self.advice.needs_siblings => {
                 format!(
                     "{}, beside another GPU of its model if there is one",

@@ -184,6 +184,8 @@ impl State {
                 "a job needs at least one test, and a duration above zero".into(),
             ));
         }
+        let own = &self.config.tests.own;
+        own.check(&request.what).map_err(Refusal::Invalid)?;
         if request.gpus.iter().any(|id| id.trim().is_empty()) {
             return Err(Refusal::Invalid(
                 "a GPU's number, PCI address or UUID is empty".into(),
@@ -352,8 +354,7 @@ impl State {
             &format!("{} ended: {}{cut_short}", run.name, last.outcome),
         );
         self.stored.schedule.account(&run.name).last = Some(last);
-        let unfinished =
-            |result: &TestResult| result.interrupted || result.outcome == Outcome::Unknown;
+        let unfinished = |result: &TestResult| result.interrupted || result.is_blind_spot();
         self.release_suspects(&run, &run.gpus_without(unfinished));
         if run.name != schedule::DIAG {
             self.scheduled_job_ended(&run);

@@ -8,6 +8,7 @@ mod holds;
 mod jobs;
 mod links;
 mod listing;
+mod own;
 mod planner;
 mod polling;
 mod results;
@@ -209,6 +210,7 @@ impl State {
 
     /// Starts whatever the new state calls for, and hands over the effects.
     fn settle(&mut self) -> Vec<Effect> {
+        self.forget_removed_tests();
         if !self.stopping && self.stored.pause.is_none() {
             self.start_next_job();
             self.start_survey();

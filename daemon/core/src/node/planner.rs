@@ -8,7 +8,6 @@ use super::{Start, State, jobs::Run};
 use crate::{
     checks::Occasion,
     config::Config,
-    finding::Outcome,
     gpu::Gpu,
     job::{JobRequest, TestResult},
     schedule::{Calendar, Job, RETEST, SUSPECT},
@@ -240,10 +239,7 @@ impl State {
     /// Whether to stop trying a job that keeps coming to no result, until its next time.
     fn gives_up_on(&mut self, run: &Run) -> bool {
         let drains = self.overdue_job() == Some(&run.name);
-        let is_blind = run
-            .results
-            .iter()
-            .any(|result| result.outcome == Outcome::Unknown);
+        let is_blind = run.results.iter().any(TestResult::is_blind_spot);
         // On a node that was emptied for it, no batch job can be what interrupts a test.
         if !(is_blind || (drains && run.was_interrupted())) {
             self.work.fruitless.remove(&run.name);
@@ -261,7 +257,7 @@ impl State {
             !run.cancelled
                 && match result.interrupted {
                     true => !(gives_up && drains),
-                    false => result.outcome == Outcome::Unknown && !gives_up,
+                    false => result.is_blind_spot() && !gives_up,
                 }
         };
         let finished = run.gpus_without(is_owed);

@@ -2,7 +2,7 @@
 
 use super::{Effect, State, faults::Source};
 use crate::{
-    burn::tests_in,
+    burn::{includes, tests_in},
     finding::{Advice, Blame, Check, Outcome},
     job::{JobRequest, Profile, Selection, Test, TestResult},
 };
@@ -45,7 +45,8 @@ impl State {
         let still_stands = |old: &TestResult| {
             old.outcome > Outcome::Pass
                 && ((result.outcome == Outcome::Skipped && old.ran())
-                    || (is_narrow && !was_narrow(old)))
+                    || (is_narrow && !was_narrow(old))
+                    || (old.compared && !result.compared))
         };
         let gpus = self.seen.iter().flat_map(|seen| &seen.gpus);
         let instances: Vec<&String> = gpus
@@ -95,7 +96,7 @@ pub(super) fn covers(request: &JobRequest, wanted: Selection) -> bool {
             .iter()
             .any(|&what| matches!(what, Selection::Profile(profile) if profile >= least))
     };
-    let includes = |test| tests_in(&request.what).contains(&test);
+    let has_test = |test| tests_in(&request.what).contains(&test);
     match wanted {
         Selection::Profile(profile) => has_profile(profile),
         // `quick` probes only the driver's JIT, and `--cuda` only one toolkit.
@@ -104,8 +105,11 @@ pub(super) fn covers(request: &JobRequest, wanted: Selection) -> bool {
                 && (request.what.contains(&wanted) || has_profile(Profile::Standard))
         }
         Selection::Test(Test::Mpi) => {
-            request.mpicc.is_none() && request.mpirun.is_none() && includes(Test::Mpi)
+            request.mpicc.is_none() && request.mpirun.is_none() && has_test(Test::Mpi)
         }
-        Selection::Test(test) => includes(test),
+        Selection::Test(test @ Test::Own(_)) => {
+            request.what.iter().any(|&what| includes(what, test))
+        }
+        Selection::Test(test) => has_test(test),
     }
 }

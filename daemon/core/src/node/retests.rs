@@ -129,10 +129,16 @@ impl State {
     }
 
     /// The GPUs beside which `fault` must be retested; one of them is enough.
-    fn siblings_for(&self, fault: &Fault) -> Vec<&Gpu> {
+    pub(super) fn siblings_for(&self, fault: &Fault) -> Vec<&Gpu> {
         let own = self.gpus_of(fault);
+        let is_like = |gpu: &Gpu, own: &Gpu| {
+            own.name == gpu.name
+                && fault
+                    .own_test()
+                    .is_none_or(|test| self.can_vouch(gpu, own, test))
+        };
         let is_sibling = |gpu: &&Gpu| {
-            gpu.present && !own.contains(gpu) && own.iter().any(|own| own.name == gpu.name)
+            gpu.present && !own.contains(gpu) && own.iter().any(|own| is_like(gpu, own))
         };
         let gpus = self.seen.iter().flat_map(|seen| &seen.gpus);
         // With MIG on and no instance, a GPU runs no test.
@@ -143,6 +149,9 @@ impl State {
 
     /// Whether `run` made the comparison that `fault` needs, if any, and found its GPU no slower.
     fn was_compared(&self, fault: &Fault, run: &Run) -> bool {
+        if let Some(test) = fault.own_test() {
+            return self.agreed_with_equals(fault, test, run);
+        }
         let results = || {
             run.results
                 .iter()
@@ -169,6 +178,10 @@ impl State {
             return None;
         }
         match *fault.clears() {
+            Clears::Retest {
+                test: Selection::Test(test),
+                ..
+            } if self.config.tests.own.lacks(test) => None,
             Clears::Retest { test, at_least } => Some((test, at_least)),
             Clears::Reboot { test } => {
                 let node_is_whole = seen.gpus.iter().all(|gpu| gpu.present)
@@ -199,7 +212,10 @@ impl State {
 
 /// Whether `run` did `wanted` to its end on every one of `gpus`, and found nothing that drains.
 fn passed(run: &Run, gpus: &[&Gpu], wanted: Selection, at_least: Option<Period>) -> bool {
-    let tests = tests_in(&[wanted]);
+    let tests = match wanted {
+        Selection::Test(test) => vec![test],
+        Selection::Profile(_) => tests_in(&[wanted]),
+    };
     let needed = at_least.unwrap_or_default().0.as_secs_f64();
     let passed_on = |gpu: Option<&Gpu>| {
         let on_subject =

@@ -32,7 +32,7 @@ impl State {
             checks: seen.checks.into_iter().chain(self.own_checks()).collect(),
             faults: faults
                 .iter()
-                .map(|fault| fault.report(self.config.faults.repeat_window))
+                .map(|fault| fault.report(&self.config))
                 .collect(),
             tests: self.stored.tests.clone(),
             versions: seen.versions,
@@ -77,7 +77,13 @@ impl State {
             .iter()
             .copied()
             .chain(&self.stored.tests)
-            .map(|test| (test.outcome, test.name.word(), &test.subject, &test.detail));
+            .map(|test| {
+                let outcome = match test.outcome {
+                    Outcome::Unknown if !test.is_blind_spot() => Outcome::Warn,
+                    outcome => outcome,
+                };
+                (outcome, test.name.word(), &test.subject, &test.detail)
+            });
         let concerns: Vec<_> = checks
             .chain(tests)
             .filter(|(outcome, ..)| *outcome > Outcome::Pass)

@@ -1,0 +1,16 @@
+//! A site's own tests: deterministic programs whose outputs equal GPUs must share.
+//!
+//! `trial` holds what the program gave on one GPU, `vote` says what to run next and what it all
+//! means, and `result` puts that into words.
+
+mod name;
+mod result;
+mod settings;
+mod trial;
+mod vote;
+
+pub use name::OwnName;
+pub use result::results;
+pub use settings::{OwnTests, Program};
+pub use trial::{Answer, Breakage, Cutoff, Execution, Trial};
+pub use vote::next_to_run;
