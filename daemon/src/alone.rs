@@ -1,11 +1,14 @@
 //! `check` and `diag` without a daemon: the same state machine, run once in memory.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    sync::{Mutex, PoisonError, mpsc},
+    thread,
+};
 
 use gpunode_core::{
-    checks::Occasion,
+    checks::{Occasion, Survey, SurveyRequest},
     gpu::Gpu,
-    job::{JobRequest, JobUpdate},
+    job::{JobPlan, JobRequest, JobUpdate},
     node::{Command, Effect, Event, Refusal, Role, State, Stored},
     report::Report,
     scheduler::visible_to_job,
@@ -15,12 +18,28 @@ use crate::{Context, Stop, clock, hook, job, reservation::read_json, survey};
 
 /// Runs the passive checks: all of them for `Occasion::Alone`, the fast ones for `Brief`.
 pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
-    look(context, occasion, standing_pause(context), stop).report()
+    look(
+        context,
+        occasion,
+        standing_pause(context),
+        survey::take,
+        stop,
+    )
+    .0
+    .report()
 }
 
 /// As [`check`], but it asks the driver even while the node is paused.
 pub(crate) fn check_despite_pause(context: &Context, stop: &Stop) -> Report {
-    look(context, Occasion::Alone, Stored::default(), stop).report()
+    look(
+        context,
+        Occasion::Alone,
+        Stored::default(),
+        survey::take,
+        stop,
+    )
+    .0
+    .report()
 }
 
 /// Runs the tests of `request`; `on_progress` gets the share done and what is being done.
@@ -30,26 +49,35 @@ pub fn diag(
     stop: &Stop,
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) -> Result<Report, Refusal> {
-    let mut state = look(context, Occasion::Brief, standing_pause(context), stop);
+    let stored = standing_pause(context);
+    let (mut state, begun) = look(context, Occasion::Brief, stored, survey::begin, stop);
     if request.gpus.is_empty() && request.needs_gpu() {
         request.gpus = gpus_of_batch_job(&state.report().gpus)?;
     }
     let (answer, effects) = state.obey(Command::StartJob(request), "", clock::now());
     answer?;
-    for effect in effects {
-        let Effect::StartJob(plan) = effect else {
-            continue;
-        };
-        let shared = Mutex::new(&mut state);
-        job::run(context, &plan, stop, &|update| match update {
-            JobUpdate::Progress { done, doing } => on_progress(done, &doing),
-            result => drop(
-                shared
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .step(Event::Job(result), clock::now()),
-            ),
+    let plan = effects.into_iter().find_map(|effect| match effect {
+        Effect::StartJob(plan) => Some(plan),
+        _ => None,
+    });
+    let survey = thread::scope(|scope| {
+        let (under_way, tests_are_under_way) = mpsc::channel();
+        let survey = scope.spawn(move || {
+            // Two processes that start CUDA at once hold each other up.
+            let _ = tests_are_under_way.recv();
+            begun.map(|survey| survey::complete(context, survey, stop))
         });
+        if let Some(plan) = &plan {
+            run_tests(context, plan, &mut state, stop, &|done, doing| {
+                let _ = under_way.send(());
+                on_progress(done, doing);
+            });
+        }
+        drop(under_way);
+        survey::join(survey)
+    });
+    take_in(&mut state, survey, stop);
+    if plan.is_some() {
         state.step(Event::JobEnded, clock::now());
     }
     let finished = state.job_status(0).and_then(|status| status.report);
@@ -59,6 +87,25 @@ pub fn diag(
         report.node = name;
     }
     Ok(report)
+}
+
+fn run_tests(
+    context: &Context,
+    plan: &JobPlan,
+    state: &mut State,
+    stop: &Stop,
+    on_progress: &(dyn Fn(f64, &str) + Sync),
+) {
+    let shared = Mutex::new(state);
+    job::run(context, plan, stop, &|update| match update {
+        JobUpdate::Progress { done, doing } => on_progress(done, &doing),
+        result => drop(
+            shared
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .step(Event::Job(result), clock::now()),
+        ),
+    });
 }
 
 /// The addresses of the GPUs that this process's batch job was given; none if nothing says.
@@ -81,17 +128,26 @@ fn standing_pause(context: &Context) -> Stored {
     Stored::with_pause(read_json(&context.config.paths.standing_pause()))
 }
 
-fn look(context: &Context, occasion: Occasion, stored: Stored, stop: &Stop) -> State {
+fn look(
+    context: &Context,
+    occasion: Occasion,
+    stored: Stored,
+    take: fn(&Context, &SurveyRequest, &Stop) -> Survey,
+    stop: &Stop,
+) -> (State, Option<Survey>) {
     let mut state = context.new_state(Role::Alone(occasion), stored);
-    for effect in state.step(Event::Tick, clock::now()) {
-        let Effect::Survey(request) = effect else {
-            continue;
-        };
-        let survey = survey::take(context, &request, stop);
-        // A survey that was cut short says nothing about the node.
-        if !stop.requested() {
-            state.step(Event::Surveyed(Box::new(survey)), clock::now());
-        }
+    let effects = state.step(Event::Tick, clock::now());
+    let survey = effects.into_iter().find_map(|effect| match effect {
+        Effect::Survey(request) => Some(take(context, &request, stop)),
+        _ => None,
+    });
+    take_in(&mut state, survey.clone(), stop);
+    (state, survey)
+}
+
+fn take_in(state: &mut State, survey: Option<Survey>, stop: &Stop) {
+    // A survey that was cut short says nothing about the node.
+    if let Some(survey) = survey.filter(|_| !stop.requested()) {
+        state.step(Event::Surveyed(Box::new(survey)), clock::now());
     }
-    state
 }

@@ -9,14 +9,12 @@ use gpunode_kernels::{
 };
 
 const SEED: u64 = 1;
-/// `memory` would leave the tool no room, and `pcie` and `selftest` run its kernel.
-const TESTS: [Test; 6] = [
-    Test::Sm,
-    Test::Pcie,
+/// `selftest` runs the kernels of `sm`, `memory` and `power`, at a size that suits such a tool.
+const TESTS: [Test; 4] = [
     Test::Selftest,
     Test::GemmFp64,
     Test::LongKernel,
-    Test::Power,
+    Test::Tensor,
 ];
 
 fn main() -> ExitCode {
@@ -52,6 +50,9 @@ fn burn_in() -> Result<(), String> {
             takes_spare_time: false,
         };
         let measurement = burn::run(&device, step, SEED, &|_| Ok(()));
+        if let Some(family) = measurement.left_out.first() {
+            return Err(format!("{test}: {family}"));
+        }
         match measurement.halt {
             Some(halt) => return Err(format!("{test}: {halt}")),
             None => println!("{test}: {}", measurement.coverage),

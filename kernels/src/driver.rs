@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{ffi::CStr, sync::Arc};
+use std::{ffi::CStr, ptr::null_mut, sync::Arc};
 
 use cudarc::driver::{
     CudaContext, DriverError, result,
@@ -83,6 +83,37 @@ fn describe(ordinal: i32) -> Result<CudaGpu, CudaError> {
             attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
     })
+}
+
+/// Has the driver compile `ptx` into its cache, for a `cuModuleLoadData` that follows. That call
+/// would hold up the whole context while it compiles, and these run side by side with any other.
+pub(crate) fn compile_ahead(context: &CudaContext, ptx: &CStr) {
+    let has_cache = std::env::var_os("CUDA_CACHE_DISABLE").is_none();
+    if !has_cache
+        || !version().is_ok_and(|cuda| cuda >= 12_000)
+        || context.bind_to_thread().is_err()
+    {
+        return;
+    }
+    let (mut library, mut module) = (null_mut(), null_mut());
+    // SAFETY: the PTX ends in a NUL, there are no options, and the driver has these calls. The library
+    // stays loaded, since unloading would wait for the GPU. An error comes again in the real load.
+    unsafe {
+        let code = ptx.as_ptr().cast();
+        let loaded = sys::cuLibraryLoadData(
+            &raw mut library,
+            code,
+            null_mut(),
+            null_mut(),
+            0,
+            null_mut(),
+            null_mut(),
+            0,
+        );
+        if loaded.result().is_ok() {
+            let _ = sys::cuLibraryGetModule(&raw mut module, library);
+        }
+    }
 }
 
 /// A context on a visible device. A worker's `CUDA_VISIBLE_DEVICES` names its GPUs by UUID.

@@ -8,12 +8,16 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::Unit,
     finding::{Blame, Outcome},
     job::{Test, TestResult},
     report::Report,
 };
-use gpunode_sim::{cpu_device::DeviceFault, node::SimNode, stage::eventually};
+use gpunode_sim::{
+    cpu_device::{DeviceFault, Unit},
+    cpu_probes::{Effect, Plant},
+    node::SimNode,
+    stage::eventually,
+};
 use rig::Rig;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -122,7 +126,7 @@ fn a_retry_tells_once_from_repeats_from_needs_a_reset() {
     use DeviceFault::*;
     let bad_sm = BadSm {
         sm: 3,
-        unit: Unit::Shuffle,
+        unit: Unit("shuffle"),
     };
     let report = diag(
         &rig(&[&[bad_sm, Passing], &[CudaError(700)], &[Wedges]]),
@@ -139,7 +143,7 @@ fn a_retry_tells_once_from_repeats_from_needs_a_reset() {
     assert_is(
         result(&report, Test::Sm, 0),
         Outcome::Fail,
-        "shuffle unit of SM 3",
+        "SM 3 gives wrong results in the shuffle family",
     );
     let log = result(&report, Test::Sm, 2).evidence["kernel_log"].to_string();
     assert!(log.contains("Xid"), "{log}");
@@ -183,7 +187,7 @@ fn without_cublas_the_power_test_gets_the_time_of_the_products() {
 fn an_older_gpu_skips_only_what_it_lacks() {
     let report = diag(
         &rig(&[&[DeviceFault::Pascal]]),
-        "sm gemm-fp8 gemm-int8 power",
+        "sm gemm-fp8 gemm-int8 tensor power",
         0,
     );
     assert_is(
@@ -191,7 +195,16 @@ fn an_older_gpu_skips_only_what_it_lacks() {
         Outcome::Skipped,
         "compute capability 8.9",
     );
-    assert_is(result(&report, Test::Sm, 0), Outcome::Pass, "8 units");
+    assert_is(
+        result(&report, Test::Sm, 0),
+        Outcome::Pass,
+        "in 15 families",
+    );
+    assert_is(
+        result(&report, Test::Tensor, 0),
+        Outcome::Skipped,
+        "compute capability 7.0",
+    );
     assert_is(result(&report, Test::GemmInt8, 0), Outcome::Pass, "");
     assert_is(result(&report, Test::Power, 0), Outcome::Pass, "");
 }
@@ -229,6 +242,174 @@ fn mig_instances_are_tested_one_by_one_beside_whole_gpus() {
         Outcome::Skipped,
         "no instances",
     );
+}
+
+#[test]
+fn mig_instances_share_the_duration() {
+    let rig = rig(&[&[]]);
+    rig.node.enable_mig(0, 4).unwrap();
+    let report = diag(&rig, "memory --duration 2s", 0);
+    assert_eq!(report.tests.len(), 4);
+    for result in &report.tests {
+        // The replay is for the whole GPU again, and gives each instance as long as it had.
+        let replay = result.replay.as_deref().unwrap();
+        let seconds = (4.0 * result.seconds.max(0.5)).ceil();
+        assert!(
+            replay.ends_with(&format!("--duration {seconds}s")),
+            "{replay}"
+        );
+    }
+}
+
+#[test]
+fn quick_catches_a_rare_defect_and_names_its_sm_and_family() {
+    let rare = DeviceFault::RarelyWrong {
+        sm: 2,
+        unit: Unit("conversion"),
+        rarity: 16,
+    };
+    let report = diag(&rig(&[&[], &[rare]]), "quick", 1);
+    let failed = result(&report, Test::Sm, 1);
+    assert_is(
+        failed,
+        Outcome::Fail,
+        "SM 2 gives wrong results in the conversion family",
+    );
+    assert_eq!(blame(failed), Some(Blame::Hardware));
+    assert_eq!(
+        failed.evidence["sms"]["faulty"],
+        json!([{"sm": 2, "unit": "conversion"}])
+    );
+    let families = result(&report, Test::Sm, 0).evidence["families"]
+        .as_array()
+        .unwrap();
+    let fp64 = families.iter().find(|one| one["family"] == "fp64").unwrap();
+    assert_eq!(
+        (&fp64["sms"], &fp64["fewest_results"]),
+        (&json!(4), &json!(1 << 21))
+    );
+}
+
+#[test]
+fn a_family_that_is_wrong_everywhere_or_will_not_load_only_warns() {
+    use DeviceFault::*;
+    let faults = [
+        Miscompiled(Unit("bf16")),
+        WillNotLoad(Unit("warpgroup-tensor")),
+    ];
+    let report = diag(&rig(&[&faults]), "sm tensor", 0);
+    let sm = result(&report, Test::Sm, 0);
+    for words in [
+        "the bf16 family is skipped: every SM",
+        "the warpgroup-tensor family is skipped",
+        "in 21 families",
+    ] {
+        assert_is(sm, Outcome::Warn, words);
+    }
+    assert_is(
+        result(&report, Test::Tensor, 0),
+        Outcome::Warn,
+        "every sum of mma.sync",
+    );
+    assert!(report.faults.is_empty());
+}
+
+#[test]
+fn a_kernel_that_stands_in_for_one_that_will_not_load_is_not_called_slow() {
+    let rig = rig(&[&[DeviceFault::WillNotLoad(Unit("warpgroup-tensor"))]]);
+    rig.configure("tests.floors.power = 1e6");
+    assert_is(&diag(&rig, "power", 0).tests[0], Outcome::Warn, "every sum");
+}
+
+#[test]
+fn quick_takes_the_probes_through_the_tests_worker_and_survives_their_trouble() {
+    for (effect, words) in [
+        (Effect::Moving, "move from run to run"),
+        (Effect::Fault, "failed to run"),
+        (Effect::Crash, "crashed"),
+    ] {
+        let rig = rig(&[&[]]);
+        let plant = Plant {
+            effect,
+            ..Plant::default()
+        };
+        rig.node.plant_under_probes(&[plant]).unwrap();
+        let report = rig.ctl(&["diag", "--json", "quick"]).report();
+        let toolchain = result(&report, Test::Toolchain, 0);
+        assert!(
+            toolchain.outcome > Outcome::Warn && toolchain.detail.contains(words),
+            "{toolchain:?}"
+        );
+        assert_is(result(&report, Test::Sm, 0), Outcome::Pass, "");
+        assert_is(result(&report, Test::Memory, 0), Outcome::Pass, "");
+    }
+}
+
+#[test]
+fn an_unmet_generation_fails_only_for_an_sm_that_is_blamed_twice() {
+    use DeviceFault::*;
+    let (unit, sm) = (Unit("cluster"), 1);
+    let rig = rig(&[
+        &[Blackwell, BadSm { sm, unit }],
+        &[Blackwell, BadSm { sm, unit }, Passing],
+        &[Blackwell, Race(unit)],
+        &[Blackwell, Traps(unit)],
+        &[Race(unit)],
+        &[Traps(unit)],
+    ]);
+    let report = diag(&rig, "sm memory", 1);
+    for gpu in [0, 4, 5] {
+        assert_eq!(blame(result(&report, Test::Sm, gpu)), Some(Blame::Hardware));
+    }
+    for gpu in 1..4 {
+        assert_is(
+            result(&report, Test::Sm, gpu),
+            Outcome::Warn,
+            "the cluster family is skipped",
+        );
+        assert_is(result(&report, Test::Memory, gpu), Outcome::Pass, "");
+    }
+}
+
+#[test]
+fn a_broken_gpu_of_an_unmet_generation_is_still_drained() {
+    use DeviceFault::*;
+    let report = diag(
+        &rig(&[&[Blackwell, CudaError(719)], &[Blackwell, Wedges]]),
+        "quick",
+        1,
+    );
+    for gpu in 0..2 {
+        let pci = Some(SimNode::pci(gpu));
+        assert!(report.faults.iter().any(|fault| fault.subject.pci == pci));
+    }
+}
+
+#[test]
+fn too_many_families_that_go_wrong_leave_an_unmet_generation_unknown() {
+    let traps = ["integer", "fp32", "fp64", "fp16"].map(|name| DeviceFault::Traps(Unit(name)));
+    let faults = [&[DeviceFault::Blackwell], &traps[..]].concat();
+    let report = diag(&rig(&[&faults]), "sm memory", 3);
+    assert_is(
+        result(&report, Test::Sm, 0),
+        Outcome::Unknown,
+        "too many families",
+    );
+    assert_is(result(&report, Test::Memory, 0), Outcome::Pass, "");
+}
+
+#[test]
+fn the_long_kernel_runs_beside_power_unless_a_watchdog_would_end_both() {
+    let rig = rig(&[&[], &[]]);
+    rig.node.set_reading(1, "kernel-timeout", 1).unwrap();
+    let report = diag(&rig, "power long-kernel", 1);
+    assert_is(
+        result(&report, Test::LongKernel, 0),
+        Outcome::Pass,
+        "beside the power test",
+    );
+    assert_is(result(&report, Test::Power, 1), Outcome::Pass, "");
+    assert_is(result(&report, Test::LongKernel, 1), Outcome::Fail, "702");
 }
 
 #[test]

@@ -5,11 +5,14 @@
 use std::{cell::Cell, time::Duration};
 
 use gpunode_core::{
-    burn::{FaultyUnit, Halt, Measurement, Mismatch, Step, Unit},
+    burn::{FaultyUnit, Halt, Measurement, Mismatch, Step},
     job::Test,
 };
-use gpunode_kernels::burn::{self, Pulse, device::Result};
-use gpunode_sim::{cpu_device::DeviceFault, node::SimNode};
+use gpunode_kernels::burn::{self, Pulse, chains::FAMILIES, device::Result};
+use gpunode_sim::{
+    cpu_device::{DeviceFault, Unit},
+    node::SimNode,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 const GEMMS: [Test; 7] = [
@@ -94,13 +97,14 @@ proptest! {
         let found = mismatch(measure(Test::Memory, seed, &[DeviceFault::StuckBit { offset, bit }]));
         prop_assert_eq!(flipped_bits(&found), 1 << (offset % 8 * 8 + u64::from(bit)));
         prop_assert_eq!(found.address, Some(format!("{:#x}", 0x7f00_0000_0000 + offset / 8 * 8)));
-        prop_assert_eq!(found.reread_repeats, Some(true));
+        prop_assert_eq!((found.reread_repeats, found.sm), (Some(true), None));
     }
 
     #[test]
-    fn a_bad_unit_is_named_with_its_sm(seed: u64, sm in 0..4u32, unit in prop::sample::select(Unit::ALL)) {
-        let measurement = measure(Test::Sm, seed, &[DeviceFault::BadSm { sm, unit }]);
-        prop_assert_eq!(&measurement.sms.as_ref().unwrap().faulty, &[FaultyUnit { sm, unit }]);
+    fn a_defect_that_strikes_once_in_thousands_is_named_with_its_sm(seed: u64, sm in 0..4u32, family in 0..FAMILIES.len()) {
+        let unit = Unit(FAMILIES[family].name);
+        let measurement = measure(Test::Sm, seed, &[DeviceFault::RarelyWrong { sm, unit, rarity: 12 }]);
+        prop_assert_eq!(&measurement.sms.as_ref().unwrap().faulty, &[FaultyUnit { sm, unit: unit.0.into() }]);
         prop_assert_eq!(mismatch(measurement).sm, Some(sm));
     }
 }
@@ -184,23 +188,56 @@ fn each_test_finds_the_fault_that_it_is_for() {
             Test::Power,
             BadSm {
                 sm: 2,
-                unit: Unit::Tensor,
+                unit: Unit("warpgroup-tensor"),
             },
             "SM 2",
         ),
+        (
+            Test::Tensor,
+            BadSm {
+                sm: 3,
+                unit: Unit("warpgroup-tensor"),
+            },
+            "SM 3",
+        ),
+        (
+            Test::Power,
+            WrongWhenHot {
+                sm: 1,
+                unit: Unit("bf16"),
+            },
+            "SM 1 gives wrong results in the bf16",
+        ),
+        (Test::Memory, Misreads { sm: 2 }, "SM 2 misread good memory"),
+        (Test::Power, Misreads { sm: 2 }, "SM 2 misread good memory"),
         (Test::Pcie, BadCopyToDevice, "copy to the GPU"),
         (Test::Pcie, BadCopyFromDevice, "copy from the GPU"),
         (
             Test::Selftest,
             BadSm {
                 sm: 1,
-                unit: Unit::Fp64,
+                unit: Unit("fp64"),
             },
-            "fp64 unit of SM 1",
+            "SM 1 gives wrong results in the fp64 family",
         ),
     ] {
         let found = mismatch(measure(test, 1, &[fault])).to_string();
         assert!(found.contains(words), "{test}: {found}");
+    }
+}
+
+#[test]
+fn a_defect_far_rarer_than_a_round_is_long_or_one_that_needs_heat_passes_sm() {
+    let (sm, unit) = (1, Unit("fp32"));
+    for fault in [
+        DeviceFault::RarelyWrong {
+            sm,
+            unit,
+            rarity: 40,
+        },
+        DeviceFault::WrongWhenHot { sm, unit },
+    ] {
+        assert_eq!(measure(Test::Sm, 1, &[fault]).halt, None, "{fault:?}");
     }
 }
 

@@ -63,7 +63,7 @@ fn it_maps_where_a_card_is_unstable_and_unlocks_the_clocks() {
     assert!(
         result
             .detail
-            .starts_with("at SM 1980 MHz and memory 2619 MHz: wrong"),
+            .starts_with("at SM 1980 MHz and memory 2619 MHz: SM 1 gives wrong"),
         "{}",
         result.detail
     );

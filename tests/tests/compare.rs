@@ -262,7 +262,7 @@ fn a_long_report_comes_in_lines_that_pdsh_keeps_whole() {
         .exits(0);
     assert!(run.stdout.len() > 100 << 10 && run.stdout.lines().all(|line| line.len() < 64 << 10));
     assert_eq!(run.report().gpus.len(), 8);
-    compare(&run.stdout, &[]).says("Compared 80 rates");
+    compare(&run.stdout, &[]).says("Compared 88 rates");
 }
 
 #[test]

@@ -8,8 +8,8 @@ mod rig;
 use std::{collections::BTreeSet, fs};
 
 use fleet::{Fleet, alter, lines};
-use gpunode_core::{burn::Unit, report::Verdict};
-use gpunode_sim::cpu_device::DeviceFault;
+use gpunode_core::report::Verdict;
+use gpunode_sim::cpu_device::{DeviceFault, Unit};
 use gpunoded::platform::Platform;
 use rig::{Rig, Run};
 use serde_json::Value;
@@ -51,7 +51,7 @@ fn tags(page: &str) -> BTreeSet<&str> {
 /// What `diag` says of two GPUs, the second with a bad SM.
 fn failed_run() -> String {
     let rig = Rig::new(2);
-    let (sm, unit) = (2, Unit::Fp64);
+    let (sm, unit) = (2, Unit("fp64"));
     rig.node.plant(1, DeviceFault::BadSm { sm, unit }).unwrap();
     let tests = ["gemm-fp64", "sweep", "sm", "toolchain"];
     (rig.ctl(&[&["diag", "--json"][..], &tests].concat())
@@ -115,7 +115,7 @@ fn a_real_run_has_all_its_sms_shapes_and_routes() {
             ">4076</td>",
             "CUDA 13.0 in",
             "nvcc-ptx-debug",
-            "Not run: shmoo.",
+            "Not run: tensor, shmoo.",
         ],
     );
 }

@@ -60,6 +60,13 @@ pub struct Readings {
 }
 
 impl Gpu {
+    /// How many devices take turns in a test of it, and share that test's time.
+    pub fn turns(&self) -> u32 {
+        self.mig_instances
+            .as_ref()
+            .map_or(1, |all| all.len().max(1) as u32)
+    }
+
     pub fn subject(&self) -> Subject {
         Subject {
             gpu: Some(self.uuid.clone()).filter(|uuid| !uuid.is_empty()),

@@ -50,6 +50,7 @@ tests! {
         Sweep = "sweep",
         Memory = "memory",
         Sm = "sm",
+        Tensor = "tensor",
         Power = "power",
         Pcie = "pcie",
         Peer = "peer",

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod clocks;
+mod jit_cache;
 mod progress;
 mod runner;
 pub(crate) mod sensors;

@@ -1,7 +1,10 @@
 //! The order of a job: every GPU by itself, then the GPUs together, then the toolchain,
-//! then the site's own tests.
+//! then the site's own tests. The compilers and MPI need no GPU, and work beside the first part.
 
-use std::thread;
+use std::{
+    sync::mpsc::{self, Sender},
+    thread,
+};
 
 use gpunode_core::{
     burn::{self, Halt, Run, Step, Target},
@@ -13,7 +16,8 @@ use gpunode_core::{
 use super::{attempt::Attempt, progress::Progress, shmoo};
 use crate::{
     Context, Stop, own, reservation,
-    toolchain::{self, Routes},
+    survey::join,
+    toolchain::{self, Finding, HeadStart, Routes},
 };
 
 pub(super) struct Runner<'a> {
@@ -88,13 +92,24 @@ pub(crate) fn all_at_once<T: Send, R: Send>(
             .into_iter()
             .map(|item| scope.spawn(move || work(item)))
             .collect();
-        let join = |thread: thread::ScopedJoinHandle<'_, R>| {
-            thread
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
         threads.into_iter().map(join).collect()
     })
+}
+
+/// The others need every GPU, or none, or a worker of their own.
+fn runs_alone(step: &Step) -> bool {
+    !matches!(
+        step.test,
+        Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo | Test::Own(_)
+    )
+}
+
+fn routes(toolchain: &Step) -> Routes {
+    if toolchain.complete {
+        Routes::All
+    } else {
+        Routes::DriverJit
+    }
 }
 
 impl<'a> Runner<'a> {
@@ -118,15 +133,33 @@ impl<'a> Runner<'a> {
 
     pub(super) fn run(&self) {
         tracing::info!(seed = self.plan.seed, "testing");
-        let (later, alone): (Vec<Step>, Vec<Step>) = self.steps.iter().partition(|step| {
-            matches!(
-                step.test,
-                Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo | Test::Own(_)
-            )
+        let step_of = |test| self.steps.iter().find(|step| step.test == test);
+        let (context, cuda) = (self.context, self.plan.request.cuda.as_deref());
+        thread::scope(|scope| {
+            let (probes, findings) = mpsc::channel();
+            let head_start = step_of(Test::Toolchain).map(|step| {
+                scope.spawn(move || {
+                    HeadStart::make(context, routes(step), cuda, findings, self.stop)
+                })
+            });
+            if step_of(Test::Mpi).is_some() {
+                scope.spawn(|| self.report(toolchain::run_mpi(context, self.plan, self.stop)));
+            }
+            let probes = head_start.is_some().then_some(probes);
+            let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, probes.as_ref()));
+            drop(probes);
+            self.finish(&tested, head_start.map(join));
         });
-        let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, &alone));
+        (self.on_update)(JobUpdate::Progress {
+            done: 1.0,
+            doing: "done".into(),
+        });
+    }
+
+    /// Judges the speeds, and runs the tests that come after those of each GPU by itself.
+    fn finish(&self, tested: &[Tested<'a>], mut head_start: Option<HeadStart>) {
         let job: Vec<TestResult> = tested.iter().flat_map(|gpu| gpu.results.clone()).collect();
-        all_at_once(&tested, |gpu| {
+        all_at_once(tested, |gpu| {
             self.report(
                 gpu.results
                     .iter()
@@ -134,27 +167,25 @@ impl<'a> Runner<'a> {
             );
         });
 
-        for step in later {
+        for &step in self.steps.iter().filter(|step| !runs_alone(step)) {
             self.progress.report("node", step.test, 0.0);
             self.progress.forget("node");
             match step.test {
-                Test::Mpi => self.report(toolchain::run_mpi(self.context, self.plan, self.stop)),
-                Test::Peer => self.test_peers(self.still_usable(&tested, step.test), step),
-                Test::Toolchain => {
-                    self.test_toolchain(&self.still_usable(&tested, step.test), step)
-                }
+                Test::Mpi => {}
+                Test::Peer => self.test_peers(self.still_usable(tested, step.test), step),
+                Test::Toolchain => self.test_toolchain(
+                    &self.still_usable(tested, step.test),
+                    step,
+                    head_start.take(),
+                ),
                 Test::Own(name) => {
-                    let usable = self.still_usable(&tested, step.test);
+                    let usable = self.still_usable(tested, step.test);
                     let targets = usable.into_iter().flat_map(targets);
                     self.report(own::run(self.context, name, targets, self.stop));
                 }
-                _ => self.test_clocks(self.still_usable(&tested, step.test), step),
+                _ => self.test_clocks(self.still_usable(tested, step.test), step),
             }
         }
-        (self.on_update)(JobUpdate::Progress {
-            done: 1.0,
-            doing: "done".into(),
-        });
     }
 
     fn report(&self, results: impl IntoIterator<Item = TestResult>) {
@@ -198,6 +229,7 @@ impl<'a> Runner<'a> {
                 targets,
                 seed: self.plan.seed,
                 clocks: None,
+                probes: None,
                 stop,
             })
         };
@@ -208,7 +240,14 @@ impl<'a> Runner<'a> {
         self.reserved(targets, |attempt| attempt.run(steps))
     }
 
-    fn test_alone(&self, gpu: &'a Gpu, steps: &[Step]) -> Tested<'a> {
+    fn steps_of(&self, gpu: &Gpu) -> Vec<Step> {
+        let time_scale = self.context.platform.time_scale();
+        let steps = burn::instance_steps(&self.plan.request, time_scale, gpu.turns());
+        steps.into_iter().filter(runs_alone).collect()
+    }
+
+    fn test_alone(&self, gpu: &'a Gpu, probes: Option<&Sender<Finding>>) -> Tested<'a> {
+        let steps = &self.steps_of(gpu);
         let barred = if gpu.busy {
             Some(Barred::Interrupted(
                 Halt::Busy("a process is using the GPU".into()).to_string(),
@@ -227,7 +266,8 @@ impl<'a> Runner<'a> {
         };
         // Instances have their own SMs and memory, so one's fault does not excuse the next.
         for target in targets(gpu) {
-            let ended = self.test_target(target, steps, barred.clone(), &mut tested.results);
+            let ended =
+                self.test_target(target, steps, probes, barred.clone(), &mut tested.results);
             tested.barred = tested.barred.or(ended);
         }
         tested
@@ -238,11 +278,15 @@ impl<'a> Runner<'a> {
         &self,
         target: Target<'_>,
         mut steps: &[Step],
+        mut probes: Option<&Sender<Finding>>,
         mut barred: Option<Barred>,
         held: &mut Vec<TestResult>,
     ) -> Option<Barred> {
         while barred.is_none() && !steps.is_empty() {
-            match self.attempt(&[target], steps) {
+            let probes = probes.take();
+            match self.reserved(&[target], |attempt| {
+                Attempt { probes, ..*attempt }.run(steps)
+            }) {
                 Ok(runs) => {
                     steps = &steps[runs.len()..];
                     barred = runs.last().and_then(Barred::after);
@@ -287,7 +331,10 @@ impl<'a> Runner<'a> {
             gpu,
             instance: result.instance.as_deref(),
         };
-        let mut step = *self.steps.iter().find(|step| step.test == result.name)?;
+        let mut step = self
+            .steps_of(gpu)
+            .into_iter()
+            .find(|step| step.test == result.name)?;
         step.duration = step.duration.min(super::attempt::LONGEST_RETRY);
         let runs = self.attempt(&[target], &[step]).ok()?;
         runs.first().map(|run| burn::judge(target, run))
@@ -325,19 +372,15 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn test_toolchain(&self, gpus: &[&Gpu], step: Step) {
-        let routes = if step.complete {
-            Routes::All
-        } else {
-            Routes::DriverJit
-        };
+    fn test_toolchain(&self, gpus: &[&Gpu], step: Step, head_start: Option<HeadStart>) {
         let gpus: Vec<Gpu> = gpus.iter().copied().cloned().collect();
-        if !gpus.is_empty() {
+        if let Some(head_start) = head_start.filter(|_| !gpus.is_empty()) {
             self.report(toolchain::run(
                 self.context,
                 self.plan,
                 &gpus,
-                routes,
+                routes(&step),
+                head_start,
                 self.stop,
             ));
         }

@@ -12,8 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpunode_core::burn::{Clocks, Halt, Measurement, Reading, Step, rate_metric};
-use gpunode_kernels::burn::{self, Pulse, device::Device};
+use gpunode_core::{
+    burn::{Clocks, Halt, LeftOut, Measurement, Reading, Step, rate_metric},
+    toolchain::RouteTable,
+};
+use gpunode_kernels::burn::{Bench, Pulse, device::Device};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +26,7 @@ use super::{
 };
 use crate::{
     platform::Platform,
+    toolchain,
     worker::{Link, Task},
 };
 
@@ -43,17 +47,25 @@ pub(super) struct Burn {
     pub devices: Vec<String>,
     pub steps: Vec<Step>,
     pub seed: u64,
+    pub left_out: Vec<LeftOut>,
+    /// Whether it also takes the probes of `toolchain` through the driver's JIT.
+    pub with_probes: bool,
     pub clocks: Option<Clocks>,
     pub cublas_dir: Option<PathBuf>,
     pub cuda_home: Option<PathBuf>,
 }
 
-/// Only the thread that drives the GPU sends these, so a stuck GPU means silence.
+/// Only the thread that drives the GPU keeps sending these, so a stuck GPU means silence.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Update {
     Reading(Box<Reading>),
     /// Whether the worker now waits for a library's files, and not for the GPU.
     Loading(bool),
+    /// The family that is now at work, if it is unproven on this generation of GPU.
+    Unproven(Option<String>),
+    /// Whether the worker is now between two tests, and runs the probes.
+    Probing(bool),
+    Probes(Box<RouteTable>),
     /// The next step has ended.
     Measured(Box<Measurement>),
 }
@@ -84,7 +96,25 @@ impl Task for Burn {
             ))
         };
         match open() {
-            Ok((_lock, devices)) => self.run_watched(&devices, &sensors, &versions, link),
+            Ok((_lock, devices)) => thread::scope(|scope| {
+                let (free_gpu, gpu_is_free) = mpsc::channel();
+                let (seed, report) = (self.seed, |table: &RouteTable| {
+                    link.send(&Update::Probes(Box::new(table.clone())))
+                });
+                let probes =
+                    move || toolchain::run_driver_route(platform, seed, &gpu_is_free, report);
+                let probes = self.with_probes.then(|| scope.spawn(probes));
+                self.run_watched(&devices, &sensors, &versions, link, move || {
+                    probes.is_none_or(|probes| {
+                        link.send(&Update::Probing(true));
+                        let _ = free_gpu.send(());
+                        // After any trouble the context may be spoilt, so a fresh worker goes on.
+                        let clean = matches!(probes.join(), Ok(Some(())));
+                        link.send(&Update::Probing(!clean));
+                        clean
+                    })
+                });
+            }),
             Err(halt) => link.send(&Update::Measured(Box::new(Measurement {
                 halt: Some(halt),
                 versions,
@@ -112,13 +142,16 @@ impl Burn {
             .collect()
     }
 
+    /// `interlude` follows the first step, and says whether to go on.
     fn run_watched(
         &self,
         devices: &[Box<dyn Device>],
         sensors: &Sensors<'_>,
         versions: &BTreeMap<String, String>,
         link: &Link<Update>,
+        interlude: impl FnOnce() -> bool,
     ) {
+        let mut bench = Bench::new(devices, &self.steps, self.seed, &self.left_out);
         // A container's NVML may not list this process.
         let own_processes = sensors.processes().map_or(1, |count| count.min(1));
         let others = &AtomicBool::new(false);
@@ -134,12 +167,12 @@ impl Burn {
                 readings,
                 link,
             };
-            let mut spare_time = Duration::ZERO;
+            let (mut spare_time, mut interlude) = (Duration::ZERO, Some(interlude));
             for mut step in self.steps.iter().copied() {
                 if step.takes_spare_time {
                     step.duration += std::mem::take(&mut spare_time);
                 }
-                let mut measurement = watch.run(devices, step, self.seed);
+                let mut measurement = watch.run(&mut bench, step);
                 measurement.versions.extend(versions.clone());
                 let halt = measurement.halt.clone();
                 link.send(&Update::Measured(Box::new(measurement)));
@@ -147,6 +180,9 @@ impl Burn {
                     None => {}
                     Some(Halt::Unsupported(_)) => spare_time += step.duration,
                     Some(_) => return,
+                }
+                if interlude.take().is_some_and(|interlude| !interlude()) {
+                    return;
                 }
             }
         });
@@ -183,7 +219,7 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn run(&self, devices: &[Box<dyn Device>], step: Step, seed: u64) -> Measurement {
+    fn run(&self, bench: &mut Bench<'_>, step: Step) -> Measurement {
         let start = Instant::now();
         let rate = Cell::new(None);
         let send = |mut reading: Reading| {
@@ -195,6 +231,9 @@ impl Watch<'_> {
             match pulse {
                 Pulse::Alive => {}
                 Pulse::Loading(loading) => self.link.send(&Update::Loading(loading)),
+                Pulse::Unproven(family) => {
+                    self.link.send(&Update::Unproven(family.map(Into::into)))
+                }
                 Pulse::Rate(per_second) => {
                     rate.set(rate_metric(step.test).map(|metric| per_second / metric.scale));
                 }
@@ -211,7 +250,7 @@ impl Watch<'_> {
 
         self.readings.try_iter().for_each(drop);
         send(self.sensors.read());
-        let mut measurement = burn::run(devices, step, seed, &on_pulse);
+        let mut measurement = bench.run(step, &on_pulse);
         send(self.sensors.read());
         // A rate measured beside somebody else's work says nothing about the GPU.
         if measurement.halt.is_none() && self.sensors.processes() > Some(self.own_processes) {

@@ -18,7 +18,10 @@ mod toolkits;
 use std::{thread, time::Duration};
 
 use gpunode_core::{
-    checks::{Survey, SurveyRequest, survey::Trouble},
+    checks::{
+        Survey, SurveyRequest,
+        survey::{Driver, Trouble},
+    },
     time::Period,
 };
 pub use holders::{Holder, Holders, holders};
@@ -39,6 +42,38 @@ pub(crate) const TASKS: &[Entry] = &[
 
 /// Looks at the node once. It blocks, but never for longer than its workers' deadlines.
 pub fn take(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
+    look(context, request, stop, |driver| {
+        request.cuda_passed_with != Some(driver.fingerprint())
+    })
+}
+
+/// Leaves the slow CUDA probe to [`complete`], unless a test that ran first as root would mend
+/// what the probe is to find.
+pub(crate) fn begin(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
+    look(context, request, stop, |driver| {
+        (driver.files.iter()).any(|files| files.broken_nodes().next().is_some())
+    })
+}
+
+pub(crate) fn complete(context: &Context, mut survey: Survey, stop: &Stop) -> Survey {
+    let driver = &survey.driver;
+    if let (None, Some(files), Some(_)) = (&survey.cuda, &driver.files, &driver.libraries) {
+        survey.cuda = Some(cuda::probe(
+            context,
+            cuda::account(files),
+            driver.fingerprint(),
+            stop,
+        ));
+    }
+    survey
+}
+
+fn look(
+    context: &Context,
+    request: &SurveyRequest,
+    stop: &Stop,
+    probes_cuda: impl Fn(&Driver) -> bool,
+) -> Survey {
     thread::scope(|scope| {
         let host = scope.spawn(|| host::read(context, request, stop));
         let toolkits = (request.toolkits).then(|| scope.spawn(|| toolkits::read(context, stop)));
@@ -47,7 +82,7 @@ pub fn take(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
         let driver = driver::read(context, request.inforom, stop, |driver| {
             let fingerprint = driver.fingerprint();
             if let Some(files) = &driver.files
-                && request.cuda_passed_with != Some(fingerprint)
+                && probes_cuda(driver)
             {
                 let account = cuda::account(files);
                 cuda = Some(scope.spawn(move || cuda::probe(context, account, fingerprint, stop)));
@@ -65,7 +100,7 @@ pub fn take(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
     })
 }
 
-fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread
         .join()
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

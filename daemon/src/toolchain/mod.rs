@@ -1,10 +1,12 @@
 //! Probes every route by which users' code reaches a GPU, and the site's MPI.
 //!
 //! The driver's JIT comes first, and tells each GPU's architecture. Each toolkit then compiles
-//! once for each architecture while no GPU is held, and the GPUs load what it made. Whatever
+//! once for each architecture, and the GPUs load what it made. Whatever
 //! comes from a toolkit or an MPI runs in a worker, as an ordinary user.
 
+mod builds;
 mod compile;
+mod head_start;
 mod mpi;
 mod probe;
 pub(crate) mod scratch;
@@ -25,6 +27,7 @@ use gpunode_kernels::{
 };
 use serde_json::json;
 
+pub(crate) use head_start::{Finding, HeadStart, run_driver_route};
 pub(crate) use mpi::run as run_mpi;
 pub(crate) use toolkits::versions as toolkit_versions;
 
@@ -68,15 +71,13 @@ pub(crate) fn run(
     plan: &JobPlan,
     gpus: &[Gpu],
     routes: Routes,
+    head_start: HeadStart,
     stop: &Stop,
 ) -> Vec<TestResult> {
     let start = Instant::now();
     let cuda = plan.request.cuda.as_deref();
-    let found = match routes {
-        Routes::DriverJit => Ok(Vec::new()),
-        Routes::All => toolkits::find(context, cuda, stop),
-    };
-    if let (Some(_), Ok([named])) = (cuda, found.as_deref())
+    let found = head_start.builds.as_ref().map(|all| &all.toolkits[..]);
+    if let (Some(_), Ok([named])) = (cuda, found)
         && let Some(problem) = &named.problem
     {
         let reason = format!("--cuda {}: {problem}", named.toolkit.folder);
@@ -85,7 +86,7 @@ pub(crate) fn run(
         return gpus.iter().map(blind).collect();
     }
 
-    let trials = trials::run(context, plan.seed, gpus, found, stop);
+    let trials = trials::run(context, plan.seed, gpus, head_start, stop);
     let mut results = toolchain::judge(&trials, &context.config.toolchain);
     for (result, trial) in results.iter_mut().zip(&trials) {
         result.seconds = start.elapsed().as_secs_f64();

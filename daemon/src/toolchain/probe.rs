@@ -68,7 +68,7 @@ impl Task for Probe {
     }
 }
 
-fn describe(platform: &dyn Platform, device: &dyn Device) -> RouteTable {
+pub(super) fn describe(platform: &dyn Platform, device: &dyn Device) -> RouteTable {
     let banner = std::fs::read_to_string(platform.path("/proc/driver/nvidia/version"));
     RouteTable {
         architecture: device.architecture(),
@@ -192,7 +192,7 @@ impl Probe {
     fn launch(&self, context: &Context, trial: &Trial) -> Launch {
         let gpu = trial.subject.gpu.clone().unwrap_or_default();
         let visible = trial.instance.as_ref().unwrap_or(&gpu);
-        let mut environment = cuda_environment(visible);
+        let mut environment = cuda_environment(visible, 1);
         environment.push(("CUDA_CACHE_DISABLE".into(), "1".into()));
         environment.extend(self.routes.iter().find_map(|(_, code)| match code {
             Code::Cublas(library) => Some(library_path(library)),

@@ -36,10 +36,13 @@ struct Order<T> {
 }
 
 /// For a worker that opens a context on `devices`, which are UUIDs with commas between them.
-pub(crate) fn cuda_environment(devices: &str) -> Vec<(OsString, OsString)> {
+pub(crate) fn cuda_environment(devices: &str, streams: u32) -> Vec<(OsString, OsString)> {
     vec![
         ("CUDA_VISIBLE_DEVICES".into(), devices.into()),
-        // Workers use one stream, and the other queues would add 0.1 s to each context's life.
-        ("CUDA_DEVICE_MAX_CONNECTIONS".into(), "1".into()),
+        // The queues for more streams would add 0.1 s to each context's life.
+        (
+            "CUDA_DEVICE_MAX_CONNECTIONS".into(),
+            streams.to_string().into(),
+        ),
     ]
 }

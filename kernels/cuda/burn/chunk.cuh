@@ -82,8 +82,3 @@ __device__ inline bool verify(const Words &found, const Words &expected, const S
     }
     return false;
 }
-
-// Lets the host prove that every block ran.
-__device__ inline void count_words(Tally *tally, const Span &span, u64 start, u64 words) {
-    if (threadIdx.x == 0) atomicAdd(&tally->checked, min(words, span.words - start));
-}

@@ -26,6 +26,33 @@ extern "C" __global__ void spread(const Spread job) {
     for (u64 word = threadIdx.x; word < job.row_words; word += blockDim.x) to[word] = __ldg(from + word);
 }
 
+struct Weigh {
+    u64 *sums;
+    // Whole numbers.
+    const double *pool;
+    const u64 *weights;
+    u64 count, terms, sum_stride, term_stride;
+};
+
+constexpr u64 WEIGHED_TERMS = 1024;
+
+// sums[s] += weights[t] x pool[s x sum_stride + t x term_stride] for every term t, modulo 2^64.
+// Neighbouring threads take what lies side by side in the pool.
+extern "C" __global__ void __launch_bounds__(THREADS) weigh(const Weigh job) {
+    const bool by_terms = job.term_stride == 1;
+    const u32 lanes = by_terms ? 32 : 1;
+    const u64 sum = (blockIdx.x * THREADS + threadIdx.x) / lanes;
+    if (sum >= job.count) return;
+    const u64 end = min(job.terms, (blockIdx.y + 1) * WEIGHED_TERMS * lanes);
+    u64 total = 0;
+#pragma unroll 4
+    for (u64 term = blockIdx.y * WEIGHED_TERMS * lanes + threadIdx.x % lanes; term < end; term += lanes) {
+        const long long value = __ldg(job.pool + sum * job.sum_stride + term * job.term_stride);
+        total += u64(value) * __ldg(job.weights + term);
+    }
+    atomicAdd(job.sums + sum, total);
+}
+
 struct Outputs {
     u64 kind, rows, columns;
     // No right element is larger.

@@ -9,7 +9,7 @@ constexpr u64 MOST_ROUNDS = 1 << 23;
 
 struct Spin {
     u64 nanoseconds, seed;
-    // Gets the number of steps and the last state.
+    // Gets the number of steps, the last state and the nanoseconds that it ran.
     u64 *answer;
 };
 
@@ -28,4 +28,5 @@ extern "C" __global__ void spin(const Spin job, const volatile u64 *stop) {
     } while (++rounds < MOST_ROUNDS && !*stop && now() - start < job.nanoseconds);
     job.answer[0] = rounds * STEPS_PER_ROUND;
     job.answer[1] = state;
+    job.answer[2] = now() - start;
 }

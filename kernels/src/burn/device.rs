@@ -1,10 +1,12 @@
-//! What the tests need of a GPU. Each kernel's arguments mirror a struct in `kernels/cuda/burn`.
+//! What the tests need of a GPU. Each kernel's arguments mirror a struct in `kernels/cuda/burn`,
+//! or the offsets in `chains::ptx`.
 
 use std::ops::DerefMut;
 
 use gpunode_core::burn::{Halt, Shape};
 
-use super::{matrix::Precision, pattern::Pattern};
+pub use super::load::Engine;
+use super::{chains::Family, matrix::Precision, pattern::Pattern};
 
 pub type Result<T> = std::result::Result<T, Halt>;
 
@@ -14,7 +16,7 @@ pub type Pinned = Box<dyn DerefMut<Target = [u64]>>;
 /// As a float or a double this is NaN, and as an integer it is out of every bound.
 pub const POISON: u32 = 0x7fff_ffff;
 
-/// Work runs in the order in which it is given. Only `read`, `synchronize` and `spin` wait for it.
+/// Work runs in the order in which it is given. Only `read` and `synchronize` wait for it.
 pub trait Device {
     fn facts(&self) -> &Facts;
     /// Seconds from any start. Rates and the sizes of batches go by this clock.
@@ -30,9 +32,16 @@ pub trait Device {
     fn copy(&self, to: u64, from: Region) -> Result<()>;
     /// Opens a direct path to another of this process's devices, if there is one.
     fn connect(&self, ordinal: usize) -> Result<bool>;
+    /// Begins to load `programs` in this order, beside other work.
+    fn prepare(&self, programs: Vec<Program>);
+    /// Returns once `program` is loaded, so that no timed launch has to wait for it.
+    fn load(&self, program: Program) -> Result<()>;
     fn launch(&self, kernel: Kernel) -> Result<()>;
-    /// Runs one long kernel, and ends it early once `go_on` says no.
-    fn spin(&self, spin: Spin, go_on: &mut dyn FnMut() -> bool) -> Result<()>;
+    /// Starts one long kernel beside all other work. Until it ends, `free` and `load` may block.
+    fn start_spin(&self, spin: Spin) -> Result<()>;
+    fn is_spinning(&self) -> bool;
+    /// Ends that kernel, early if it is still running.
+    fn end_spin(&self) -> Result<()>;
     /// Loads the library behind `multiply`, and gives its name and version.
     fn library(&self) -> Result<String>;
     fn multiply(&self, product: Product) -> Result<()>;
@@ -45,18 +54,29 @@ pub struct Facts {
     /// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.
     pub cuda_version: u32,
     pub sms: u32,
-    /// The threads of the largest block, a multiple of 32.
-    pub block_threads: u32,
     /// The most shared memory that one block can have.
     pub shared_bytes: u32,
     pub memory_bytes: u64,
     pub sm_clock_hz: f64,
     pub memory_bytes_per_second: f64,
+    /// Whether a watchdog limits how long a kernel may run.
+    pub has_watchdog: bool,
 }
 
 impl Facts {
-    pub fn has_tensor_cores(&self) -> bool {
-        self.compute_capability >= (7, 0)
+    /// The compute capability without its dot.
+    pub fn architecture(&self) -> u32 {
+        10 * self.compute_capability.0 + self.compute_capability.1
+    }
+
+    /// Whether the kernels for this generation have been proved on a real GPU of it.
+    pub(super) fn is_proven(&self) -> bool {
+        self.architecture() == 90
+    }
+
+    /// The shared memory of a block that has its SM to itself, but for the long kernel.
+    pub(super) fn shared_bytes_beside_spin(&self) -> u32 {
+        self.shared_bytes - 1024
     }
 }
 
@@ -107,17 +127,43 @@ pub struct Product {
     pub same_order: bool,
 }
 
+/// Code that the driver loads as one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Program {
+    Memory,
+    Product,
+    Spin,
+    Load(Engine),
+    Chains(&'static str),
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Kernel {
     Spread(Spread),
+    Weigh(Weigh),
     CheckExact(CheckExact),
     CheckRotated(CheckRotated),
     Memory(MemoryPass),
-    Signatures(Signatures),
-    Power(PowerPass),
+    /// With the threads of a block. There is a block for each SM.
+    Chains(&'static Family, u32, Chains),
+    /// There is a block for each SM.
+    Load(Engine, Load),
 }
 
-/// What a checking kernel found, as four words on the device.
+impl Kernel {
+    pub fn program(&self) -> Program {
+        match *self {
+            Self::Spread(_) | Self::Weigh(_) | Self::CheckExact(_) | Self::CheckRotated(_) => {
+                Program::Product
+            }
+            Self::Memory(_) => Program::Memory,
+            Self::Chains(family, ..) => Program::Chains(family.name),
+            Self::Load(engine, _) => Program::Load(engine),
+        }
+    }
+}
+
+/// What a checking kernel found, as five words on the device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
     pub checked: u64,
@@ -125,17 +171,22 @@ pub struct Tally {
     /// The place and the bits of one wrong answer.
     pub index: u64,
     pub actual: u64,
+    /// The SM that found the wrong answers, if one found them all.
+    pub only_sm: Option<u32>,
 }
 
 impl Tally {
-    pub const BYTES: u64 = 32;
+    pub const WORDS: usize = 5;
+    pub const BYTES: u64 = 8 * Self::WORDS as u64;
 
     pub(super) fn from_words(words: &[u64]) -> Self {
+        let (last_sm, first_sm) = (words[4] as u32, !(words[4] >> 32) as u32);
         Self {
             checked: words[0],
             wrong: words[1],
             index: words[2],
             actual: words[3],
+            only_sm: (first_sm == last_sm).then_some(first_sm),
         }
     }
 
@@ -159,6 +210,20 @@ pub struct Spread {
     pub row_words: u64,
     pub step: u64,
     pub rotation: u64,
+}
+
+/// Adds to sum s, for every term t, weight t times the whole number at s × `sum_stride` +
+/// t × `term_stride` in a pool of doubles, modulo 2⁶⁴.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct Weigh {
+    pub sums: u64,
+    pub pool: u64,
+    pub weights: u64,
+    pub count: u64,
+    pub terms: u64,
+    pub sum_stride: u64,
+    pub term_stride: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -229,7 +294,7 @@ pub struct CheckRotated {
     pub tallies: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 #[repr(C)]
 pub struct Span {
     pub address: u64,
@@ -255,57 +320,60 @@ impl MemoryPass {
     pub(super) const TALLIES: u64 = 256;
 }
 
-/// Each block records one more than the number of its SM, and then a signature for each unit.
-#[derive(Debug, Clone, Copy)]
+/// Each block records one more than the number of its SM, and then a signature for each of the
+/// family's instructions. The kernel reads the low half of each number that is no address.
+#[derive(Debug, Clone, Copy, Default)]
 #[repr(C)]
-pub struct Signatures {
+pub struct Chains {
     pub records: u64,
-    pub blocks: u64,
     pub seed: u64,
-    pub shared_words: u64,
+    /// The warp results to verify of each instruction.
+    pub effort: u64,
+    pub shared_bytes: u64,
+    /// Holds `table_word`s, and is followed by each block's scratch memory.
+    pub table: u64,
+    pub table_bytes: u64,
+    pub scratch_bytes: u64,
+    /// Room for the copy engine's description of all that memory.
+    pub tensor_map: u64,
     pub upset: Upset,
+    /// A zero that the compiler does not know of.
+    pub zero: u64,
 }
 
-/// Bits to flip in one result of one unit of one SM, for the self-test.
+/// Bits to flip in one thread's hashes on one SM, for the self-test.
 #[derive(Debug, Clone, Copy, Default)]
 #[repr(C)]
 pub struct Upset {
     pub sm: u64,
-    pub unit: u64,
+    /// The number of the instruction, or of the round.
+    pub when: u64,
     pub bits: u64,
 }
 
-/// Verifies and inverts a random pattern, into the first tally. Meanwhile each warp adds up
-/// `CHUNKS` × `repeats` products of the operands, and checks the sums into the second.
+/// Each block multiplies `rounds` times, and records one more than the number of its SM, a hash of
+/// every sum, and a signature of the last product. In each round it also verifies and inverts a
+/// chunk of `span`, which holds a random pattern, for as long as there are chunks.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
-pub struct PowerPass {
+pub struct Load {
+    pub records: u64,
+    pub seed: u64,
+    /// Whether the operands are small integers, and not nearly Gaussian numbers.
+    pub exact: u64,
+    pub rounds: u64,
     pub span: Span,
     pub expect: Pattern,
-    /// The rows of A and then the columns of B, as floats.
-    pub operands: u64,
-    pub repeats: u64,
-    pub signature: u64,
-    /// Bits to flip in one sum, for the self-test.
-    pub upset: u64,
-    pub tallies: u64,
+    pub tally: u64,
+    pub upset: Upset,
 }
 
-impl PowerPass {
-    pub const ORDER: usize = 32;
-    pub const CHUNKS: u64 = 16;
-    pub(super) const BLOCK_WORDS: u64 = Self::CHUNKS * 2048;
-
-    pub fn warps(&self) -> u64 {
-        8 * self.span.words.div_ceil(Self::BLOCK_WORDS)
-    }
-
-    pub fn operations(&self) -> f64 {
-        (2 * Self::ORDER.pow(3)) as f64 * (self.warps() * Self::CHUNKS * self.repeats) as f64
-    }
+impl Load {
+    pub const CHUNK_WORDS: u64 = 2048;
 }
 
-/// Steps a generator from `seed`, then writes the number of steps and the last state to `answer`.
+/// Steps a generator from `seed`, then writes the number of steps, the last state and the
+/// nanoseconds that it ran to `answer`.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct Spin {

@@ -4,17 +4,17 @@ use fastrand::Rng;
 use gpunode_core::burn::{Halt, Shape};
 
 use super::{
-    device::{CheckRotated, Device, Kernel, Outputs, POISON, Product, Region, Result, Tally},
+    device::{
+        CheckRotated, Device, Kernel, Outputs, POISON, Product, Program, Region, Result, Tally,
+    },
     matrix::{Operand, Precision},
     pattern::derive,
     product::{Agreement, Exact, verify_rotated},
     trial::{Allocation, BATCH_SECONDS, Pacer, Trial, read_words, size},
 };
 
-/// cuBLAS loads its kernels when it first needs them, into the memory that is left.
-pub(super) const MEMORY_SHARE: f64 = 0.9;
 const PRODUCTS_PER_ROUND: f64 = 3.0;
-const LONGEST_ROUND_SECONDS: f64 = 1.5 * BATCH_SECONDS;
+const LONGEST_ROUND_SECONDS: f64 = 2.0 * BATCH_SECONDS;
 const FEWEST_SLOTS: u64 = 4;
 const MOST_SLOTS: u64 = 128;
 const FRESH_INPUTS_SECONDS: f64 = 60.0;
@@ -27,8 +27,9 @@ pub(super) fn run(trial: &mut Trial<'_>, precision: Precision) -> Result<()> {
         )));
     }
     trial.load_library()?;
-    let memory = Allocation::most(trial.device, MEMORY_SHARE)?;
-    let shape = calibrate(trial, precision, memory.region)?;
+    trial.device.load(Program::Product)?;
+    let memory = trial.arena()?;
+    let shape = calibrate(trial, precision, memory)?;
     for (name, length) in [("m", shape.m), ("n", shape.n), ("k", shape.k)] {
         trial.metric(name, length as f64);
     }
@@ -40,11 +41,9 @@ pub(super) fn run(trial: &mut Trial<'_>, precision: Precision) -> Result<()> {
             trial,
             precision,
             shape,
-            memory.region,
+            memory,
             derive(trial.seed, generation),
         )?;
-        // The first round loads the kernels, which must not count against the rate.
-        invariant &= rounds.run(trial, 1, &mut |_| Ok(()))? == Agreement::BitForBit;
         trial.start_work()?;
         let stale = trial.seconds() + FRESH_INPUTS_SECONDS;
         loop {
@@ -86,7 +85,7 @@ fn describe(trial: &mut Trial<'_>, rounds: &Rounds<'_>, invariant: bool) {
 /// to keep that cheap.
 fn shapes(precision: Precision) -> impl Iterator<Item = Shape> {
     let (side, k) = match precision {
-        Precision::Fp64 => (1 << 13, 1 << 13),
+        Precision::Fp64 => (1 << 13, 1 << 14),
         Precision::Fp32 => (1 << 12, 1 << 13),
         Precision::Tf32 => (1 << 12, 1 << 15),
         _ => (1 << 12, 1 << 16),
@@ -234,12 +233,19 @@ impl<'a> Rounds<'a> {
         let count = (memory.bytes / Slot::bytes(precision, shape)).min(MOST_SLOTS);
         let spacing = memory.bytes / count / Region::ALIGNMENT * Region::ALIGNMENT;
         let slot = |index| Slot::within(memory.slice(index * spacing, spacing), precision, shape);
-        let exact = Exact::new(trial, precision, shape, &mut random)?;
+        let exact = Exact::new(device, precision, shape, &mut random)?;
+        // The slots are not laid out yet.
+        let room = &mut { memory };
+        let integers = [
+            exact.a.upload_integers(device, room)?,
+            exact.b.upload_integers(device, room)?,
+        ];
+        let checksums = exact.checksums(device, &integers, &mut random)?;
         let rounds = Self {
             device,
             precision,
             shape,
-            checksums: exact.checksums(trial, 0..shape.m)?,
+            checksums,
             exact,
             // Odd, so that a row also moves to another thread of its tile.
             rotation: random.u64(shape.m / 4..shape.m / 2) | 1,
@@ -308,7 +314,7 @@ impl<'a> Rounds<'a> {
             .iter()
             .zip(answers.chunks(answer_bytes as usize / 8))
         {
-            let (tallies, exact) = answers.split_at(8);
+            let (tallies, exact) = answers.split_at(2 * Tally::WORDS);
             self.exact
                 .verify(trial, slot.exact_c.address, 0, &self.checksums, exact)?;
             if verify_rotated(self.device, check, self.shape, tallies)? == Agreement::WithinRounding

@@ -8,7 +8,7 @@ use gpunode_core::{burn::Shape, job::Test};
 use half::{bf16, f16};
 
 use super::{
-    device::{Device, Kernel, Output, Result, Spread},
+    device::{Device, Kernel, Output, Region, Result, Spread, Weigh},
     trial::Allocation,
 };
 
@@ -151,7 +151,7 @@ pub struct Operand {
 impl Operand {
     /// A and B with no values yet. Their steps differ, so that no two elements of C are alike.
     fn pair(precision: Precision, shape: Shape) -> [Self; 2] {
-        [(shape.m, 13), (shape.n, 17)].map(|(rows, step)| Self {
+        [(shape.m, 7), (shape.n, 11)].map(|(rows, step)| Self {
             precision,
             rows,
             k: shape.k,
@@ -185,10 +185,16 @@ impl Operand {
         } else {
             1.0
         };
+        Self::drawn(precision, shape, || {
+            random.i64(..) as f64 / i64::MAX as f64 * scale
+        })
+    }
+
+    /// A and B of the values that `draw` gives.
+    pub fn drawn(precision: Precision, shape: Shape, mut draw: impl FnMut() -> f64) -> [Self; 2] {
         let mut pair = Self::pair(precision, shape);
         for operand in &mut pair {
-            let value = |_| random.i64(..) as f64 / i64::MAX as f64 * scale;
-            operand.encode(&mut (0..operand.pool_length()).map(value));
+            operand.encode(&mut (0..operand.pool_length()).map(|_| draw()));
         }
         pair
     }
@@ -214,32 +220,51 @@ impl Operand {
         &self.integers[(row * self.step * self.per_word()) as usize..][..self.k as usize]
     }
 
+    /// Puts the integers at the start of `room` as doubles, which for FP64 is what `upload` gives.
+    pub(super) fn upload_integers<'a>(
+        &self,
+        device: &'a dyn Device,
+        room: &mut Region,
+    ) -> Result<Pool<'a>> {
+        let doubles = Vec::from_iter(self.integers.iter().map(|&integer| f64::from(integer)));
+        let pool = room.take(8 * doubles.len() as u64).address;
+        device.write(pool, bytemuck::cast_slice(&doubles))?;
+        Ok(Pool {
+            device,
+            _own_memory: None,
+            spread: self.spread(pool, 1),
+        })
+    }
+
     pub fn bytes(&self) -> u64 {
         self.rows * self.k * self.precision.input_bytes()
     }
 
     pub fn upload<'a>(&self, device: &'a dyn Device) -> Result<Pool<'a>> {
         let pool = Allocation::holding(device, bytemuck::cast_slice(&self.words))?;
-        let spread = Spread {
-            matrix: 0,
-            pool: pool.region.address,
-            rows: self.rows,
-            row_words: self.k / self.per_word(),
-            step: self.step,
-            rotation: 0,
-        };
         Ok(Pool {
             device,
-            _pool: pool,
-            spread,
+            spread: self.spread(pool.region.address, self.per_word()),
+            _own_memory: Some(pool),
         })
+    }
+
+    fn spread(&self, pool: u64, values_per_word: u64) -> Spread {
+        Spread {
+            matrix: 0,
+            pool,
+            rows: self.rows,
+            row_words: self.k / values_per_word,
+            step: self.step * self.per_word() / values_per_word,
+            rotation: 0,
+        }
     }
 }
 
 /// An operand's values on the device.
 pub struct Pool<'a> {
     device: &'a dyn Device,
-    _pool: Allocation<'a>,
+    _own_memory: Option<Allocation<'a>>,
     spread: Spread,
 }
 
@@ -252,6 +277,44 @@ impl Pool<'_> {
             ..self.spread
         }))
     }
+
+    /// Writes the matrix's top left corner.
+    pub(super) fn lay_out_corner(&self, matrix: u64, rows: u64, row_words: u64) -> Result<()> {
+        self.device.launch(Kernel::Spread(Spread {
+            matrix,
+            rows,
+            row_words,
+            ..self.spread
+        }))
+    }
+
+    /// For a pool of integers: adds to each of `count` sums its row or its column of the matrix,
+    /// the first `terms` elements each times their weight.
+    pub(super) fn weigh(
+        &self,
+        along: Along,
+        (sums, count): (u64, u64),
+        (weights, terms): (u64, u64),
+    ) -> Result<()> {
+        let (sum_stride, term_stride) = match along {
+            Along::Rows => (self.spread.step, 1),
+            Along::Columns => (1, self.spread.step),
+        };
+        self.device.launch(Kernel::Weigh(Weigh {
+            sums,
+            pool: self.spread.pool,
+            weights,
+            count,
+            terms,
+            sum_stride,
+            term_stride,
+        }))
+    }
+}
+
+pub(super) enum Along {
+    Rows,
+    Columns,
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use gpunode_core::{burn::Mismatch, text::counted};
 
 use super::{
-    device::{Device, Kernel, MemoryPass, PowerPass, Region, Result, Span, Tally},
+    device::{Device, Kernel, Load, MemoryPass, Program, Region, Result, Span, Tally},
     pattern::{Pattern, derive},
     trial::{Allocation, Pacer, Trial, read_bits, read_words, size},
 };
@@ -84,14 +84,9 @@ pub(super) struct Checker<'a> {
 impl<'a> Checker<'a> {
     /// Also loads the kernel, which later might find no memory left.
     pub(super) fn new(device: &'a dyn Device) -> Result<Self> {
+        device.load(Program::Memory)?;
         let tallies = Allocation::new(device, MemoryPass::TALLIES * Tally::BYTES)?;
-        let checker = Self { device, tallies };
-        checker.pass(
-            checker.tallies.region.slice(0, 16),
-            Pattern::NONE,
-            Pattern::NONE,
-        )?;
-        Ok(checker)
+        Ok(Self { device, tallies })
     }
 
     /// One ascending pass over a region that is small enough for one batch.
@@ -116,9 +111,7 @@ impl<'a> Checker<'a> {
             tallies: tallies.address,
         }))?;
         let words = read_words(self.device, tallies)?;
-        let each = words
-            .chunks(Tally::BYTES as usize / 8)
-            .map(Tally::from_words);
+        let each = words.chunks(Tally::WORDS).map(Tally::from_words);
         let tally = Tally {
             checked: each.fold(0, |sum, tally| sum.wrapping_add(tally.checked)),
             ..Tally::from_words(&words)
@@ -146,16 +139,19 @@ pub(super) fn verify(
     }
     let address = span.address.wrapping_add(tally.index.wrapping_mul(8));
     let expected = pattern.word(span.origin.wrapping_add(tally.index));
-    let what = format!(
-        "wrong bits in {} of the {} pattern",
-        counted(tally.wrong as usize, "word"),
-        pattern.name()
-    );
+    let words = counted(tally.wrong as usize, "word");
+    let words = format!("{words} of the {} pattern", pattern.name());
+    // The copy engine reads again, which takes no SM.
+    let again = read_bits(device, address, 8).ok();
+    let misreader = tally.only_sm.filter(|_| again == Some(expected));
+    let what = match misreader {
+        Some(sm) => format!("SM {sm} misread good memory, in {words}"),
+        None => format!("wrong bits in {words}"),
+    };
     let mismatch = Mismatch {
         address: Some(format!("{address:#x}")),
-        reread_repeats: read_bits(device, address, 8)
-            .ok()
-            .map(|again| again != expected),
+        reread_repeats: again.map(|again| again != expected),
+        sm: misreader,
         ..Mismatch::new(what).bits(expected, tally.actual)
     };
     Err(mismatch.into())
@@ -214,9 +210,7 @@ impl<'a> Passes<'a> {
 
 /// About `wanted` words in whole blocks, and never so many that only a sliver is left.
 pub(super) fn batch_words(wanted: u64, left: u64) -> u64 {
-    let words = wanted
-        .clamp(1, left)
-        .next_multiple_of(PowerPass::BLOCK_WORDS);
+    let words = wanted.clamp(1, left).next_multiple_of(Load::CHUNK_WORDS);
     if words + words / 4 >= left {
         left
     } else {

@@ -1,12 +1,13 @@
 //! Burn-in tests that verify every answer.
 //!
-//! The tests know only the [`Device`] trait. They hold the truth on the host, and work in batches
-//! of under 100 ms, so that they stop soon and suit a GPU with a watchdog.
+//! The tests know only the [`Device`] trait. They work in batches of about 100 ms, so that they stop
+//! soon and suit a GPU with a watchdog.
 
-mod cublas;
+pub mod chains;
 mod cuda;
 pub mod device;
 mod gemm;
+mod load;
 mod long_kernel;
 pub mod matrix;
 mod memory;
@@ -15,16 +16,18 @@ mod peak;
 mod power;
 mod product;
 mod selftest;
-pub mod signature;
 mod sm;
 mod sweep;
+mod tensor;
 mod transfer;
 mod trial;
+mod vote;
 
+use chains::Family;
 pub use cuda::open;
-use device::{Device, Result};
+use device::{Device, Engine, Program, Region, Result};
 use gpunode_core::{
-    burn::{Halt, Measurement, Step},
+    burn::{Halt, LeftOut, Measurement, Step},
     job::Test,
 };
 use matrix::Precision;
@@ -38,29 +41,103 @@ pub enum Pulse {
     Loading(bool),
     /// Operations or bytes a second in the batch that was just verified.
     Rate(f64),
+    /// The start or the end of a family's work on a generation that it has not been proved on.
+    Unproven(Option<&'static str>),
 }
 
-/// Carries out `step`: `peer` on all of `devices`, any other test on the first.
+/// The devices of one worker, and what its tests hand on to each other.
+pub struct Bench<'a> {
+    devices: &'a [Box<dyn Device>],
+    seed: u64,
+    left_out: &'a [LeftOut],
+    arena: Option<Region>,
+    /// A `long-kernel` that is still to come, and so can run beside `power`.
+    long_kernel: Option<Step>,
+    long_kernel_answer: Option<long_kernel::Answer>,
+}
+
+impl<'a> Bench<'a> {
+    /// Begins to load what `steps` will need.
+    pub fn new(
+        devices: &'a [Box<dyn Device>],
+        steps: &[Step],
+        seed: u64,
+        left_out: &'a [LeftOut],
+    ) -> Self {
+        let facts = devices[0].facts();
+        let chains = || Family::all_on(facts).map(|family| Program::Chains(family.name));
+        let load = Program::Load(Engine::all_on(facts)[0]);
+        let needs = |step: &Step| match step.test {
+            Test::Sm => Vec::from_iter(chains()),
+            Test::Memory | Test::Pcie | Test::Peer => vec![Program::Memory],
+            Test::Tensor => vec![load],
+            Test::Power => Vec::from_iter([Program::Memory, load].into_iter().chain(chains())),
+            Test::LongKernel => vec![Program::Spin],
+            _ => vec![Program::Product],
+        };
+        devices[0].prepare(steps.iter().flat_map(needs).collect());
+        // A watchdog would end `power` with it, which must not take the blame.
+        let beside = |step: &Step| step.test == Test::LongKernel && !facts.has_watchdog;
+        Self {
+            devices,
+            seed,
+            left_out,
+            arena: None,
+            long_kernel: steps.iter().copied().find(beside),
+            long_kernel_answer: None,
+        }
+    }
+
+    /// Carries out `step`: `peer` on all the devices, any other test on the first.
+    pub fn run(&mut self, step: Step, on_pulse: &dyn Fn(Pulse) -> Result<()>) -> Measurement {
+        let device = self.devices[0].as_ref();
+        let mut trial = Trial::new(device, step, self.seed, self.left_out, on_pulse);
+        if matches!(step.test, Test::Memory | Test::Pcie | Test::Peer) {
+            self.free_arena();
+        }
+        trial.arena = self.arena;
+        let ended = trial.pulse().and_then(|()| match step.test {
+            Test::Sweep => sweep::run(&mut trial),
+            Test::Memory => memory::run(&mut trial),
+            Test::Sm => sm::run(&mut trial),
+            Test::Tensor => tensor::run(&mut trial),
+            Test::Power => power::run(&mut trial, self.long_kernel.take())
+                .map(|answer| self.long_kernel_answer = answer),
+            Test::Pcie => transfer::run_pcie(&mut trial),
+            Test::Peer => transfer::run_peer(&mut trial, self.devices),
+            Test::LongKernel => {
+                self.long_kernel = None;
+                long_kernel::run(&mut trial, self.long_kernel_answer.take())
+            }
+            Test::Selftest => selftest::run(&mut trial),
+            test => match Precision::of(test) {
+                Some(precision) => gemm::run(&mut trial, precision),
+                None => Err(Halt::Broken(format!("{test} does not run on a device"))),
+            },
+        });
+        self.arena = trial.arena;
+        trial.finish(ended.err())
+    }
+
+    fn free_arena(&mut self) {
+        if let Some(arena) = self.arena.take() {
+            self.devices[0].free(arena);
+        }
+    }
+}
+
+impl Drop for Bench<'_> {
+    fn drop(&mut self) {
+        self.free_arena();
+    }
+}
+
+/// Carries out one step by itself.
 pub fn run(
     devices: &[Box<dyn Device>],
     step: Step,
     seed: u64,
     on_pulse: &dyn Fn(Pulse) -> Result<()>,
 ) -> Measurement {
-    let mut trial = Trial::new(devices[0].as_ref(), step, seed, on_pulse);
-    let ended = trial.pulse().and_then(|()| match step.test {
-        Test::Sweep => sweep::run(&mut trial),
-        Test::Memory => memory::run(&mut trial),
-        Test::Sm => sm::run(&mut trial),
-        Test::Power => power::run(&mut trial),
-        Test::Pcie => transfer::run_pcie(&mut trial),
-        Test::Peer => transfer::run_peer(&mut trial, devices),
-        Test::LongKernel => long_kernel::run(&mut trial),
-        Test::Selftest => selftest::run(&mut trial),
-        test => match Precision::of(test) {
-            Some(precision) => gemm::run(&mut trial, precision),
-            None => Err(Halt::Broken(format!("{test} does not run on a device"))),
-        },
-    });
-    trial.finish(ended.err())
+    Bench::new(devices, &[step], seed, &[]).run(step, on_pulse)
 }

@@ -14,7 +14,7 @@ pub(super) fn of(test: Test, facts: &Facts) -> Option<f64> {
         GemmFp32 => [Some(128), Some(128), Some(256)],
         GemmTf32 => [None, Some(1024), Some(2048)],
         GemmBf16 => [None, Some(2048), Some(4096)],
-        GemmFp16 | Power => [Some(1024), Some(2048), Some(4096)],
+        GemmFp16 | Tensor | Power => [Some(1024), Some(2048), Some(4096)],
         GemmFp8 => [None, None, Some(8192)],
         GemmInt8 => [None, Some(4096), Some(8192)],
         _ => return None,

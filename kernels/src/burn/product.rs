@@ -5,74 +5,83 @@ use gpunode_core::burn::{Halt, Mismatch, Shape};
 
 use super::{
     device::{CheckExact, CheckRotated, Device, Outputs, Result, Tally},
-    matrix::{Operand, Precision},
-    trial::{Allocation, Trial, read_bits},
+    matrix::{Along, Operand, Pool, Precision},
+    trial::{Allocation, Trial, read_bits, read_words},
 };
-
-/// Rows between two signs of life while the host computes.
-const ROWS_PER_PULSE: u64 = 64;
 
 /// Integer inputs, and checksums of their product: C·x must equal A·(B·x) modulo 2^64.
 ///
 /// The weights x are odd, so no error in one element of a row can vanish, and random, so errors in
 /// several cancel only by chance.
+///
+/// The GPU's integer units work out the checksums, since the host would keep it waiting. The host
+/// checks a sample of them, and itself works out the element that a wrong product is blamed for.
 pub(super) struct Exact<'a> {
     pub a: Operand,
     pub b: Operand,
     precision: Precision,
-    shape: Shape,
-    weights: Allocation<'a>,
-    b_times_weights: Vec<u64>,
+    /// The product in hand: all of A and B, or their top left corners.
+    pub shape: Shape,
+    weights: Vec<u64>,
+    /// The weights, and then room for B·x and for A·(B·x).
+    vectors: Allocation<'a>,
 }
 
-fn widen(integer: i32) -> u64 {
-    i64::from(integer).cast_unsigned()
+fn dot(integers: impl Iterator<Item = i32>, weights: &[u64]) -> u64 {
+    let term =
+        |(integer, weight): (i32, &u64)| i64::from(integer).cast_unsigned().wrapping_mul(*weight);
+    integers.zip(weights).map(term).fold(0, u64::wrapping_add)
 }
 
 impl<'a> Exact<'a> {
     pub(super) fn new(
-        trial: &Trial<'a>,
+        device: &'a dyn Device,
         precision: Precision,
         shape: Shape,
         random: &mut Rng,
     ) -> Result<Self> {
         let [a, b] = Operand::exact(precision, shape, random);
         let weights: Vec<u64> = (0..shape.n).map(|_| random.u64(..) | 1).collect();
-        let mut b_times_weights = vec![0u64; shape.k as usize];
-        for (column, &weight) in (0..).zip(&weights) {
-            if column % ROWS_PER_PULSE == 0 {
-                trial.pulse()?;
-            }
-            for (sum, &value) in b_times_weights.iter_mut().zip(b.row(column)) {
-                *sum = sum.wrapping_add(weight.wrapping_mul(widen(value)));
-            }
-        }
+        let vectors = Allocation::new(device, 8 * (shape.n + shape.k + shape.m))?;
+        device.write(vectors.region.address, bytemuck::cast_slice(&weights))?;
         Ok(Self {
             a,
             b,
             precision,
             shape,
-            weights: Allocation::holding(trial.device, bytemuck::cast_slice(&weights))?,
-            b_times_weights,
+            weights,
+            vectors,
         })
     }
 
-    /// The checksums of `rows` of the product.
+    /// The checksum of each row of the product. `a` and `b` hold the operands' integers.
     pub(super) fn checksums(
         &self,
-        trial: &Trial<'_>,
-        rows: std::ops::Range<u64>,
+        device: &dyn Device,
+        [a, b]: &[Pool<'_>; 2],
+        random: &mut Rng,
     ) -> Result<Vec<u64>> {
-        let checksum = |row| {
-            if row % ROWS_PER_PULSE == 0 {
-                trial.pulse()?;
-            }
-            let terms = self.a.row(row).iter().zip(&self.b_times_weights);
-            Ok(terms.fold(0u64, |sum, (&value, &factor)| {
-                sum.wrapping_add(factor.wrapping_mul(widen(value)))
-            }))
-        };
-        rows.map(checksum).collect()
+        let (Shape { m, n, k }, weights) = (self.shape, self.vectors.region.address);
+        let sums = (self.vectors.region).slice(8 * self.weights.len() as u64, 8 * (k + m));
+        device.fill(sums, 0)?;
+        b.weigh(Along::Columns, (sums.address, k), (weights, n))?;
+        a.weigh(Along::Rows, (sums.address + 8 * k, m), (sums.address, k))?;
+        let mut b_times_weights = read_words(device, sums)?;
+        let checksums = b_times_weights.split_off(k as usize);
+
+        let (row, term) = (random.u64(..m), random.usize(..k as usize));
+        let down_b = (0..n).map(|column| self.b.row(column)[term]);
+        let along_a = self.a.row(row).iter().copied();
+        let samples = [
+            (dot(down_b, &self.weights), b_times_weights[term]),
+            (dot(along_a, &b_times_weights), checksums[row as usize]),
+        ];
+        match samples.into_iter().find(|(right, found)| right != found) {
+            Some((right, found)) => Err(Mismatch::new("wrong checksum of a product's inputs")
+                .bits(right, found)
+                .into()),
+            None => Ok(checksums),
+        }
     }
 
     /// The check of a product of `rows` rows. It adds a tally and the row sums into `answers`.
@@ -86,7 +95,7 @@ impl<'a> Exact<'a> {
             },
             product,
             poison,
-            weights: self.weights.region.address,
+            weights: self.vectors.region.address,
             row_sums: answers + Tally::BYTES,
             tally: answers,
         }
@@ -105,7 +114,7 @@ impl<'a> Exact<'a> {
         checksums: &[u64],
         answers: &[u64],
     ) -> Result<()> {
-        let (tally, sums) = (Tally::from_words(answers), &answers[4..]);
+        let (tally, sums) = (Tally::from_words(answers), &answers[Tally::WORDS..]);
         let rows = checksums.len() as u64;
         tally.covers(rows * self.shape.n, "elements")?;
         let wrong_rows = || (0..rows).filter(|&row| sums[row as usize] != checksums[row as usize]);
@@ -143,6 +152,7 @@ impl<'a> Exact<'a> {
 
     fn element(&self, row: u64, column: u64) -> i64 {
         let terms = self.a.row(row).iter().zip(self.b.row(column));
+        let terms = terms.take(self.shape.k as usize);
         terms.map(|(&a, &b)| i64::from(a) * i64::from(b)).sum()
     }
 }
@@ -162,7 +172,10 @@ pub(super) fn verify_rotated(
     shape: Shape,
     tallies: &[u64],
 ) -> Result<Agreement> {
-    let (wrong, rounded) = (Tally::from_words(tallies), Tally::from_words(&tallies[4..]));
+    let (wrong, rounded) = (
+        Tally::from_words(tallies),
+        Tally::from_words(&tallies[Tally::WORDS..]),
+    );
     let elements = shape.m * shape.n;
     wrong.covers(elements, "elements")?;
     let first = match (wrong.wrong, rounded.wrong) {

@@ -2,16 +2,17 @@
 //! the other tests' own checks catch. Each kind ends with a clean run, which must pass.
 
 use fastrand::Rng;
-use gpunode_core::burn::{FaultyUnit, Halt, Mismatch, Shape};
+use gpunode_core::burn::{Halt, Mismatch, Shape};
 
 use super::{
-    device::{Device, Output, POISON, Region, Result, Upset},
+    chains::Family,
+    device::{Device, Engine, Output, POISON, Region, Result, Upset},
     gemm::{Rounds, Slot},
+    load::{Multiplier, Work},
     matrix::Precision,
     memory::{self, Checker},
     pattern::Pattern,
-    power::Load,
-    sm,
+    sm::Launcher,
     trial::{Allocation, Trial, read_bits},
 };
 
@@ -26,15 +27,22 @@ const MEMORY_BYTES: u64 = 40 << 10;
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     let mut score = Score::default();
     let mut random = Rng::with_seed(trial.seed);
-    plant_in_memory(trial, &mut score, &mut random)?;
-    plant_in_sms(trial, &mut score, &mut random)?;
+    // First, since the driver may still be wiping what the memory test has freed.
+    let library = trial.load_library();
+    let mut multiplier = Multiplier::new(trial, Engine::all_on(trial.device.facts()))?;
+    plant_in_memory(trial, &mut multiplier, &mut score, &mut random)?;
+    // One or two SMs cannot outvote a bad one.
+    if trial.device.facts().sms > 2 {
+        plant_in_sums(trial, &multiplier, &mut score, &mut random)?;
+        plant_in_chains(trial, &mut score, &mut random)?;
+    }
     // One of each type of output.
     for precision in [Precision::Fp64, Precision::Fp32, Precision::Int8] {
         if trial.device.facts().compute_capability < precision.least_compute_capability() {
             continue;
         }
-        match trial
-            .load_library()
+        match library
+            .clone()
             .and_then(|()| plant_in_products(trial, precision, &mut score, &mut random))
         {
             Err(Halt::Unsupported(reason)) => {
@@ -90,9 +98,14 @@ fn change(device: &dyn Device, address: u64, bytes: u64, how: impl Fn(u64) -> u6
     device.write(address, &bits.to_le_bytes()[..bytes as usize])
 }
 
-fn plant_in_memory(trial: &Trial<'_>, score: &mut Score, random: &mut Rng) -> Result<()> {
+fn plant_in_memory(
+    trial: &Trial<'_>,
+    multiplier: &mut Multiplier<'_>,
+    score: &mut Score,
+    random: &mut Rng,
+) -> Result<()> {
     let device = trial.device;
-    let (checker, load) = (Checker::new(device)?, Load::new(device, trial.seed)?);
+    let checker = Checker::new(device)?;
     let memory = Allocation::new(device, MEMORY_BYTES)?;
     let (region, noise) = (memory.region, Pattern::random(random.u64(..)));
     let own_address = Pattern::address(region.address);
@@ -105,7 +118,11 @@ fn plant_in_memory(trial: &Trial<'_>, score: &mut Score, random: &mut Rng) -> Re
     ];
     let write = |pattern| checker.pass(region, Pattern::NONE, pattern);
     let verify = |pattern: Pattern| checker.pass(region, pattern, pattern.inverse());
-    let stream = |upset| load.pass(memory::span(region, 0, region.words()), noise, upset);
+    let stream = Work::streaming(
+        device.facts(),
+        memory::span(region, 0, region.words()),
+        noise,
+    );
 
     let flips = (0..64)
         .map(|bit| 1 << bit)
@@ -123,7 +140,7 @@ fn plant_in_memory(trial: &Trial<'_>, score: &mut Score, random: &mut Rng) -> Re
         change(device, address, 8, |bits| bits ^ flip)?;
         score.expect(
             format!("bits {flip:#x} in the power kernel's memory"),
-            stream(0),
+            multiplier.run(trial, stream),
             there,
         )?;
         trial.pulse()?;
@@ -145,38 +162,82 @@ fn plant_in_memory(trial: &Trial<'_>, score: &mut Score, random: &mut Rng) -> Re
         verify(noise.inverse()),
         |_| true,
     )?;
-    // Not the sign, which a sum of zero may have either way.
-    for bit in 0..31 {
-        write(noise)?;
-        score.expect(
-            format!("bit {bit} of a sum of the power kernel"),
-            stream(1 << bit),
-            |found| found.sm.is_some(),
-        )?;
-    }
     write(noise)?;
-    stream(0)?;
+    multiplier.run(trial, stream)?;
     verify(noise.inverse())
 }
 
-fn plant_in_sms(trial: &Trial<'_>, score: &mut Score, random: &mut Rng) -> Result<()> {
-    let device = trial.device;
-    let clean = sm::examine(device, trial.seed, 2, Upset::default())?;
-    clean.all_right()?;
-    let sms = Vec::from_iter(clean.seen);
-    for unit in sm::units(device) {
-        let sm = sms[random.usize(..sms.len())];
-        let upset = Upset {
-            sm: sm.into(),
-            unit: unit as u64,
-            bits: 1 << random.u32(..64),
-        };
-        let found = sm::examine(device, random.u64(..), 2, upset)?;
-        let named = found.faulty.keys().eq([&FaultyUnit { sm, unit }]);
-        // One or two SMs cannot outvote a bad one.
-        if found.seen.contains(&sm) && sms.len() > 2 {
-            score.count(format!("one bit in the {unit} unit of SM {sm}"), named);
-        }
+/// Flips `bits` on `sm`, and requires that `launch` blames that SM alone, for `instruction`.
+fn upset(
+    score: &mut Score,
+    (instruction, when, bits): (&str, u64, u64),
+    sm: u32,
+    launch: impl Fn(Upset) -> Result<Vec<u32>>,
+) -> Result<()> {
+    let launched = launch(Upset {
+        sm: sm.into(),
+        when,
+        bits,
+    });
+    // An SM that took no block had nothing planted in it.
+    if launched.as_ref().is_ok_and(|sms| !sms.contains(&sm)) {
+        return Ok(());
+    }
+    score.expect(
+        format!("bits {bits:#x} of {instruction} on SM {sm}"),
+        launched,
+        |found| found.sms.iter().eq([&sm]) && found.instruction.as_deref() == Some(instruction),
+    )
+}
+
+fn plant_in_sums(
+    trial: &mut Trial<'_>,
+    multiplier: &Multiplier<'_>,
+    score: &mut Score,
+    random: &mut Rng,
+) -> Result<()> {
+    const ROUNDS: u64 = 4;
+    let launch = |upset| {
+        Ok(multiplier
+            .launch(
+                Work {
+                    upset,
+                    ..Work::products(ROUNDS)
+                },
+                false,
+            )?
+            .1)
+    };
+    trial.try_family(multiplier.engine.family(), || {
+        let sms = launch(Upset::default())?;
+        (0..32).try_for_each(|bit| {
+            let error = (
+                multiplier.engine.instruction(),
+                random.u64(..ROUNDS),
+                1 << bit,
+            );
+            upset(score, error, sms[random.usize(..sms.len())], launch)
+        })
+    })?;
+    Ok(())
+}
+
+fn plant_in_chains(trial: &mut Trial<'_>, score: &mut Score, random: &mut Rng) -> Result<()> {
+    const EFFORT: u64 = 1 << 10;
+    let facts = trial.device.facts();
+    let mut launcher = Launcher::new(trial.device, facts.shared_bytes)?;
+    launcher.reseed(random.u64(..))?;
+    for family in Family::all_on(facts) {
+        let launch = |upset| launcher.examine(family, None, EFFORT, upset);
+        trial.try_family(family.name, || {
+            let sms = launch(Upset::default())?;
+            (0..)
+                .zip(family.instructions(facts))
+                .try_for_each(|(number, instruction)| {
+                    let error = (instruction.name.as_str(), number, 1 << random.u32(..32));
+                    upset(score, error, sms[random.usize(..sms.len())], launch)
+                })
+        })?;
         trial.pulse()?;
     }
     Ok(())
@@ -216,7 +277,7 @@ fn plant_in_products(
     random: &mut Rng,
 ) -> Result<()> {
     let (device, kind) = (trial.device, precision.output());
-    let memory = Allocation::new(device, 2 * Slot::bytes(precision, SHAPE))?;
+    let memory = Allocation::new(device, 4 * Slot::bytes(precision, SHAPE))?;
     let mut rounds = Rounds::prepare(trial, precision, SHAPE, memory.region, random.u64(..))?;
     let rotation = rounds.rotation;
     let at = |output: Region, (row, column): (u64, u64)| {

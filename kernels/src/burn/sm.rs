@@ -1,183 +1,259 @@
-//! `sm`: every SM computes the same signature for each of its units, and says who it is.
+//! `sm`: every SM runs the dense chains of every family, and the SMs vote.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpunode_core::{
-    burn::{FaultyUnit, Mismatch, SmMap, Unit},
-    text::counted,
-};
+use gpunode_core::burn::{FamilyCoverage, Mismatch, SmMap};
 
 use super::{
-    device::{Device, Kernel, Result, Signatures, Upset},
+    chains::{self, Family, WARP},
+    device::{Chains, Device, Kernel, Program, Region, Result, Upset},
     pattern::derive,
-    signature::Block,
-    trial::{Allocation, Pacer, Trial, read_words},
+    trial::{Allocation, Trial, read_words},
+    vote::{self, Question},
 };
 
-const RECORD_WORDS: usize = 1 + Unit::ALL.len();
-/// Blocks for each SM in one launch.
-const FEWEST_WAVES: u64 = 2;
-const MOST_WAVES: u64 = 256;
+/// Warp results of each instruction on each SM in one round. A defect that strikes once in 2¹⁶
+/// executions slips through with a chance of e⁻³².
+const EFFORT: u64 = 1 << 21;
+/// The same for the one warp that the host follows.
+const SHORT_EFFORT: u64 = 1 << 10;
 /// An SM that took no block in this many launches does not run.
-const LAUNCHES_TO_REACH_ALL: u64 = 8;
+const LAUNCHES_TO_REACH_ALL: usize = 8;
+/// Enough to lie in every slice of the L2 cache, and little enough to stay there.
+const TABLE_BYTES: u64 = 2 << 20;
+const SCRATCH_BYTES: u64 = 128 << 10;
+const TENSOR_MAP_BYTES: u64 = 128;
+/// Where a kernel has barriers, they take this much of its shared memory.
+const BARRIER_BYTES: u32 = 1024;
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    let (device, facts) = (trial.device, trial.device.facts());
-    let mut seen = BTreeSet::new();
-    let mut pacer = Pacer::new(FEWEST_WAVES);
-    for launch in 1.. {
-        let waves = pacer.units().clamp(FEWEST_WAVES, MOST_WAVES);
-        let found = examine(device, derive(trial.seed, launch), waves, Upset::default())?;
-        seen.extend(&found.seen);
-        trial.metric("sms_seen", seen.len() as f64);
-        trial.measured.sms = Some(SmMap {
-            seen: seen.iter().copied().collect(),
-            faulty: found.faulty.keys().copied().collect(),
-        });
-        found.all_right()?;
-        let signatures = waves as usize * facts.sms as usize * units(device).count();
-        pacer.took(waves, trial.credit(signatures as f64)?);
-        match seen.len() >= facts.sms as usize {
-            true if trial.time_is_up() => break,
-            false if launch == LAUNCHES_TO_REACH_ALL => {
-                return Err(
-                    Mismatch::new(format!("only {} of {} SMs ran", seen.len(), facts.sms)).into(),
-                );
-            }
-            _ => {}
+    let facts = trial.device.facts();
+    let mut rounds = Rounds::new(trial, facts.shared_bytes)?;
+    let ended = (|| {
+        while rounds.finished == 0 || !trial.time_is_up() {
+            rounds.next_family(trial, LAUNCHES_TO_REACH_ALL)?;
         }
-    }
-    trial.metric("signatures_verified", trial.measured.work);
+        Ok(())
+    })();
+    let (seen, coverage) = (rounds.seen(), rounds.coverage());
+    let results: u64 = coverage.iter().map(|family| family.results).sum();
+    let instructions: usize = coverage.iter().map(|family| family.instructions).sum();
+    trial.measured.work = results as f64;
+    trial.metric("sms_seen", seen.len() as f64);
+    trial.metric("results_verified", results as f64);
+    trial.metric("signatures_verified", rounds.signatures as f64);
     trial.measured.coverage = format!(
-        "all {} SMs gave the right signature in {} units",
+        "all {} SMs agree on {:.1} billion warp results of {instructions} instructions in {} families",
         seen.len(),
-        units(device).count()
+        results as f64 / 1e9,
+        coverage.len()
     );
-    Ok(())
-}
-
-pub(super) fn units(device: &dyn Device) -> impl Iterator<Item = Unit> {
-    let tensor_cores = device.facts().has_tensor_cores();
-    Unit::ALL
-        .iter()
-        .copied()
-        .filter(move |&unit| tensor_cores || unit != Unit::Tensor)
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Findings {
-    pub seen: BTreeSet<u32>,
-    /// With the expected signature and the actual one.
-    pub faulty: BTreeMap<FaultyUnit, (u64, u64)>,
-}
-
-impl Findings {
-    pub(super) fn all_right(&self) -> Result<()> {
-        let Some((FaultyUnit { sm, unit }, &(expected, actual))) = self.faulty.first_key_value()
-        else {
-            return Ok(());
-        };
-        let mut what = format!("wrong signature from the {unit} unit of SM {sm}");
-        if let others @ 1.. = self.faulty.len() - 1 {
-            what += &format!(" and {}", counted(others, "other unit"));
-        }
-        Err(Mismatch {
-            sm: Some(*sm),
-            ..Mismatch::new(what).bits(expected, actual)
-        }
-        .into())
+    for family in coverage.iter().filter(|family| family.sms < seen.len()) {
+        let note = format!("the {} family reached {} SMs", family.family, family.sms);
+        trial.measured.notes.push(note);
     }
-}
-
-/// Runs `waves` blocks for each SM, and judges every one.
-pub(super) fn examine(
-    device: &dyn Device,
-    seed: u64,
-    waves: u64,
-    upset: Upset,
-) -> Result<Findings> {
-    let facts = device.facts();
-    let block = Block {
-        seed,
-        threads: facts.block_threads,
-        // A block that takes all of the shared memory has its SM to itself.
-        shared_words: facts.shared_bytes / 4,
-    };
-    let blocks = waves * u64::from(facts.sms);
-    let records = Allocation::new(device, 8 * blocks * RECORD_WORDS as u64)?;
-    device.fill(records.region, 0)?;
-    device.launch(Kernel::Signatures(Signatures {
-        records: records.region.address,
-        blocks,
-        seed,
-        shared_words: block.shared_words.into(),
-        upset,
-    }))?;
-    let known: Vec<_> = units(device)
-        .map(|unit| (unit, block.signature(unit, 0)))
-        .collect();
-    judge(&read_words(device, records.region)?, &known)
-}
-
-fn judge(records: &[u64], known: &[(Unit, Option<u64>)]) -> Result<Findings> {
-    let records = || records.chunks(RECORD_WORDS);
-    if let idle @ 1.. = records().filter(|record| record[0] == 0).count() {
-        return Err(Mismatch::new(format!("{idle} blocks of a kernel never ran")).into());
+    trial.measured.families = coverage;
+    let ran = seen.len();
+    trial.measured.sms = Some(SmMap {
+        seen: Vec::from_iter(seen),
+        faulty: Vec::new(),
+    });
+    if ended.is_ok() && (1..facts.sms as usize).contains(&ran) {
+        return Err(Mismatch::new(format!("only {ran} of {} SMs ran", facts.sms)).into());
     }
-    let mut findings = Findings::default();
-    for &(unit, known) in known {
-        let answers =
-            || records().map(|record| ((record[0] - 1) as u32, record[1 + unit as usize]));
-        let expected = known.or_else(|| vote(&answers().collect()));
-        for (sm, actual) in answers() {
-            findings.seen.insert(sm);
-            if Some(actual) != expected {
-                findings
-                    .faulty
-                    .insert(FaultyUnit { sm, unit }, (expected.unwrap_or(0), actual));
+    ended
+}
+
+/// Takes the families in turn, with a fresh seed for each round of them.
+pub(super) struct Rounds<'a> {
+    launcher: Launcher<'a>,
+    /// Each family, with how many blocks of it each SM has got right.
+    families: Vec<(&'static Family, BTreeMap<u32, u64>)>,
+    next: usize,
+    pub finished: u64,
+    signatures: usize,
+}
+
+impl<'a> Rounds<'a> {
+    pub(super) fn new(trial: &Trial<'a>, shared_bytes: u32) -> Result<Self> {
+        let families = Family::all_on(trial.device.facts());
+        Ok(Self {
+            launcher: Launcher::new(trial.device, shared_bytes)?,
+            families: Vec::from_iter(families.map(|family| (family, BTreeMap::new()))),
+            next: 0,
+            finished: 0,
+            signatures: 0,
+        })
+    }
+
+    /// Loads every kernel now, rather than when its turn comes.
+    pub(super) fn load_all(&self, trial: &mut Trial<'_>) -> Result<()> {
+        let device = self.launcher.device;
+        for (family, _) in &self.families {
+            trial.try_family(family.name, || device.load(Program::Chains(family.name)))?;
+            trial.pulse()?;
+        }
+        Ok(())
+    }
+
+    /// Runs one family, up to `most_launches` times until it has reached every SM.
+    pub(super) fn next_family(
+        &mut self,
+        trial: &mut Trial<'_>,
+        most_launches: usize,
+    ) -> Result<()> {
+        let facts = self.launcher.device.facts();
+        if self.next == 0 {
+            self.launcher.reseed(derive(trial.seed, self.finished))?;
+        }
+        let (family, right) = &mut self.families[self.next];
+        for _ in 0..most_launches {
+            let examine = || {
+                self.launcher
+                    .examine(family, Some(SHORT_EFFORT), EFFORT, Upset::default())
+            };
+            let Some(sms) = trial.try_family(family.name, examine)? else {
+                right.clear();
+                break;
+            };
+            self.signatures += sms.len() * family.instructions(facts).count();
+            for sm in sms {
+                *right.entry(sm).or_default() += 1;
+            }
+            if right.len() >= facts.sms as usize {
+                break;
             }
         }
+        self.next = (self.next + 1) % self.families.len();
+        self.finished += u64::from(self.next == 0);
+        trial.pulse()
     }
-    Ok(findings)
+
+    fn seen(&self) -> BTreeSet<u32> {
+        let sms = self.families.iter().flat_map(|(_, right)| right.keys());
+        sms.copied().collect()
+    }
+
+    pub(super) fn coverage(&self) -> Vec<FamilyCoverage> {
+        let facts = self.launcher.device.facts();
+        let describe = |(family, right): &(&Family, BTreeMap<u32, u64>)| {
+            let results = Vec::from_iter(family.instructions(facts).map(|instruction| {
+                let steps = family.steps(instruction, EFFORT as u32);
+                u64::from(steps) * u64::from(family.results_per_step(instruction))
+            }));
+            Some(FamilyCoverage {
+                family: family.name.into(),
+                instructions: results.len(),
+                sms: right.len(),
+                results: results.iter().sum::<u64>() * right.values().sum::<u64>(),
+                fewest_results: results.iter().min()? * right.values().min()?,
+            })
+        };
+        self.families.iter().filter_map(describe).collect()
+    }
 }
 
-/// The answer of more than half of the SMs.
-fn vote(answers: &BTreeMap<u32, u64>) -> Option<u64> {
-    let mut votes: Vec<u64> = answers.values().copied().collect();
-    votes.sort_unstable();
-    let middle = *votes.get(votes.len() / 2)?;
-    (2 * votes.iter().filter(|&&vote| vote == middle).count() > votes.len()).then_some(middle)
+/// The memory that the kernels work in.
+pub(super) struct Launcher<'a> {
+    device: &'a dyn Device,
+    _memory: Allocation<'a>,
+    records: Region,
+    job: Chains,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The SMs that are found faulty, if blocks gave these answers in the tensor unit.
-    fn faulty(answers: &[(u64, u64)], known: Option<u64>) -> Vec<u32> {
-        let record = |&(sm, answer)| std::iter::once(sm + 1).chain([answer; RECORD_WORDS - 1]);
-        let records: Vec<u64> = answers.iter().flat_map(record).collect();
-        let findings = judge(&records, &[(Unit::Tensor, known)]).unwrap();
-        findings.faulty.keys().map(|faulty| faulty.sm).collect()
+impl<'a> Launcher<'a> {
+    pub(super) fn new(device: &'a dyn Device, shared_bytes: u32) -> Result<Self> {
+        let facts = device.facts();
+        let (blocks, small_share) = (u64::from(facts.sms), facts.memory_bytes / 128);
+        let (table_bytes, scratch_bytes) =
+            (TABLE_BYTES.min(small_share), SCRATCH_BYTES.min(small_share));
+        let longest = Family::all_on(facts).map(|family| record_bytes(device, family));
+        let sizes = [
+            table_bytes + blocks * scratch_bytes,
+            TENSOR_MAP_BYTES,
+            2 * longest.max().unwrap_or(0),
+        ];
+        let bytes = sizes.map(|bytes| bytes.next_multiple_of(Region::ALIGNMENT));
+        let memory = Allocation::new(device, bytes.iter().sum())?;
+        let mut rest = memory.region;
+        let [table, tensor_map, records] = sizes.map(|bytes| rest.take(bytes));
+        Ok(Self {
+            device,
+            _memory: memory,
+            records,
+            job: Chains {
+                shared_bytes: shared_bytes.into(),
+                table: table.address,
+                table_bytes,
+                scratch_bytes,
+                tensor_map: tensor_map.address,
+                ..Chains::default()
+            },
+        })
     }
 
-    #[test]
-    fn an_sm_has_one_vote_however_many_blocks_it_took() {
-        assert_eq!(faulty(&[(0, 7), (1, 7), (2, 9), (2, 9), (2, 9)], None), [2]);
+    pub(super) fn reseed(&mut self, seed: u64) -> Result<()> {
+        self.job.seed = seed;
+        let words = 0..self.job.table_bytes as u32 / 4;
+        let table = Vec::from_iter(words.map(|index| chains::table_word(seed as u32, index)));
+        self.device
+            .write(self.job.table, bytemuck::cast_slice(&table))
     }
 
-    #[test]
-    fn with_no_majority_nobody_is_right() {
-        assert_eq!(faulty(&[(0, 7), (1, 9)], None), [0, 1]);
-    }
+    /// Runs one warp for `short_effort`, which the host follows, and then a block of `effort` on
+    /// every SM. Gives the SM of each of those blocks.
+    pub(super) fn examine(
+        &self,
+        family: &'static Family,
+        short_effort: Option<u64>,
+        effort: u64,
+        upset: Upset,
+    ) -> Result<Vec<u32>> {
+        let (device, bytes) = (self.device, record_bytes(self.device, family));
+        let records = self.records.slice(0, 2 * bytes);
+        let barrier_bytes = BARRIER_BYTES * u32::from(family.support.has_barriers());
+        let long = Chains {
+            records: records.address + bytes,
+            shared_bytes: self.job.shared_bytes - u64::from(barrier_bytes),
+            effort,
+            upset,
+            ..self.job
+        };
+        let instructions = || family.instructions(device.facts());
+        let host_can_follow = instructions().any(|one| one.has_reference());
+        let short = short_effort
+            .filter(|_| host_can_follow)
+            .map(|effort| Chains {
+                records: records.address,
+                effort,
+                ..long
+            });
+        device.fill(records, 0)?;
+        if let Some(short) = short {
+            device.launch(Kernel::Chains(family, WARP, short))?;
+        }
+        device.launch(Kernel::Chains(family, family.threads, long))?;
 
-    #[test]
-    fn a_known_answer_outweighs_any_majority() {
-        assert_eq!(faulty(&[(0, 9), (1, 9), (2, 7)], Some(7)), [0, 1]);
+        let questions = |followed: Option<Chains>| {
+            Vec::from_iter(instructions().map(|instruction| Question {
+                name: &instruction.name,
+                known: followed.and_then(|job| chains::signature(family, instruction, &job)),
+            }))
+        };
+        let short_questions = short.map(|short| questions(Some(short)));
+        let words = read_words(device, records)?;
+        let (short_records, long_records) = words.split_at(words.len() / 2);
+        // The long run tells a bad SM from a bad kernel more surely, so it speaks first.
+        let sms = vote::count(family.name, &questions(None), long_records)?;
+        if let Some(questions) = short_questions {
+            vote::count(family.name, &questions, short_records)?;
+        }
+        Ok(sms)
     }
+}
 
-    #[test]
-    fn a_block_that_never_ran_is_a_mismatch() {
-        assert!(judge(&[0; RECORD_WORDS], &[]).is_err());
-    }
+/// Of one launch.
+fn record_bytes(device: &dyn Device, family: &Family) -> u64 {
+    let facts = device.facts();
+    8 * u64::from(facts.sms) * (1 + family.instructions(facts).count() as u64)
 }

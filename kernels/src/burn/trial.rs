@@ -1,8 +1,8 @@
 //! What every test shares: its clock, its count of verified work, and its device memory.
 
-use std::time::Instant;
+use std::{mem::ManuallyDrop, time::Instant};
 
-use gpunode_core::burn::{Halt, Measurement, Step};
+use gpunode_core::burn::{Halt, LeftOut, Measurement, Step};
 
 use super::{
     Pulse,
@@ -11,6 +11,8 @@ use super::{
 };
 
 pub(super) const BATCH_SECONDS: f64 = 0.08;
+/// The driver and cuBLAS load kernels when they are first needed, into the memory that is left.
+const ARENA_SHARE: f64 = 0.9;
 
 /// One run of one test.
 pub(super) struct Trial<'a> {
@@ -18,6 +20,9 @@ pub(super) struct Trial<'a> {
     pub step: Step,
     pub seed: u64,
     pub measured: Measurement,
+    /// From the test before, and for the next. The bench frees it.
+    pub arena: Option<Region>,
+    left_out: Vec<LeftOut>,
     on_pulse: &'a dyn Fn(Pulse) -> Result<()>,
     began: Instant,
     /// The device's clock at the start of the work that is not yet credited.
@@ -30,6 +35,7 @@ impl<'a> Trial<'a> {
         device: &'a dyn Device,
         step: Step,
         seed: u64,
+        left_out: &[LeftOut],
         on_pulse: &'a dyn Fn(Pulse) -> Result<()>,
     ) -> Self {
         Self {
@@ -37,6 +43,8 @@ impl<'a> Trial<'a> {
             step,
             seed,
             measured: Measurement::default(),
+            arena: None,
+            left_out: left_out.to_vec(),
             on_pulse,
             began: Instant::now(),
             mark: device.clock(),
@@ -55,6 +63,9 @@ impl<'a> Trial<'a> {
             facts.cuda_version % 1000 / 10
         );
         self.measured.versions.insert("cuda".into(), cuda);
+        if let (Some(sms), Some(Halt::Mismatch(mismatch))) = (&mut self.measured.sms, &halt) {
+            sms.faulty = mismatch.faulty_units();
+        }
         Measurement {
             opened: true,
             seconds: self.seconds(),
@@ -102,6 +113,57 @@ impl<'a> Trial<'a> {
         let result = set_up(self);
         self.counting = true;
         result
+    }
+
+    /// Runs kernels of `family`. Where those are unproven, the supervisor learns whose fault it is
+    /// if the worker goes no further.
+    pub(super) fn run_family<T>(
+        &self,
+        family: &'static str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if self.device.facts().is_proven() {
+            return work();
+        }
+        (self.on_pulse)(Pulse::Unproven(Some(family)))?;
+        let done = work();
+        if !done.as_ref().is_err_and(Halt::is_fault) {
+            (self.on_pulse)(Pulse::Unproven(None))?;
+        }
+        done
+    }
+
+    /// The same, but gives `None` if the family is left out, as it is from then on if its kernels do
+    /// not load or if `work` finds them unsupported: neither is the hardware's fault.
+    pub(super) fn try_family<T>(
+        &mut self,
+        family: &'static str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<T>> {
+        if !self.left_out.iter().any(|one| one.family == family) {
+            let reason = match self.run_family(family, work) {
+                Ok(done) => return Ok(Some(done)),
+                Err(halt) if halt.is_fault() || halt.is_interruption() => return Err(halt),
+                Err(halt @ Halt::Cuda { .. }) => format!("its kernel cannot be started: {halt}"),
+                Err(halt) => halt.to_string(),
+            };
+            let family = family.into();
+            self.left_out.push(LeftOut { family, reason });
+        }
+        let left_out = self.left_out.iter().find(|one| one.family == family);
+        let unreported = left_out.filter(|one| !self.measured.left_out.contains(one));
+        self.measured.left_out.extend(unreported.cloned());
+        Ok(None)
+    }
+
+    /// Most of the memory. Tests hand it on, since the driver wipes what is freed before it
+    /// allocates again, which would leave the GPU idle for a third of a second.
+    pub(super) fn arena(&mut self) -> Result<Region> {
+        let arena = match self.arena {
+            Some(held) => held,
+            None => ManuallyDrop::new(Allocation::most(self.device, ARENA_SHARE)?).region,
+        };
+        Ok(*self.arena.insert(arena))
     }
 
     pub(super) fn metric(&mut self, name: &str, value: f64) {

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ffi::CStr, path::PathBuf, sync::Arc};
 
 use cudarc::{
     driver::{CudaContext, CudaModule, DriverError, LaunchConfig, PushKernelArg},
@@ -74,12 +74,16 @@ impl Device for CudaDevice {
     fn load(&self, code: &Code) -> Result<Box<dyn Program>, Failure> {
         let mut image = match code {
             Code::Cublas(library) => return Ok(Box::new(Cublas::load(&self.context, library)?)),
-            Code::Embedded => EMBEDDED_PTX.into(),
+            // No cache of the driver's holds this text, so its compiler has to work.
+            Code::Embedded => format!("{EMBEDDED_PTX}// {}\n", fastrand::u64(..)).into(),
             Code::Compiled(file) => std::fs::read(file)
                 .map_err(|error| Failure::new(Stage::Load, Cause::Other, error))?,
         };
         // PTX must end in a zero byte, and machine code ignores one.
         image.push(0);
+        if let (Code::Embedded, Ok(ptx)) = (code, CStr::from_bytes_with_nul(&image)) {
+            driver::compile_ahead(&self.context, ptx);
+        }
         let module = self.context.load_module(Ptx::from_binary(image));
         Ok(Box::new(Kernels {
             context: Arc::clone(&self.context),

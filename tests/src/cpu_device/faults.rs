@@ -1,10 +1,22 @@
 use std::io;
 
-use gpunode_core::burn::Unit;
+use gpunode_kernels::burn::chains::Family;
 use gpunoded::platform::Platform;
 use serde::{Deserialize, Serialize};
 
 use crate::node::SimNode;
+
+/// The name of a family of `sm`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Unit(pub &'static str);
+
+impl<'de> Deserialize<'de> for Unit {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let family = Family::named(&String::deserialize(from)?);
+        let unknown = || serde::de::Error::custom("there is no such family");
+        Ok(Self(family.ok_or_else(unknown)?.name))
+    }
+}
 
 /// What can be wrong with a CPU device, or unusual about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +35,29 @@ pub enum DeviceFault {
     BadSm {
         sm: u32,
         unit: Unit,
+    },
+    /// One result in 2^`rarity` is wrong, of each instruction of the family.
+    RarelyWrong {
+        sm: u32,
+        unit: Unit,
+        rarity: u32,
+    },
+    /// The family is wrong on this SM, but only after the GPU has been under load.
+    WrongWhenHot {
+        sm: u32,
+        unit: Unit,
+    },
+    /// No fault of the GPU's: every SM gives the same answer in this family, but not the host's.
+    Miscompiled(Unit),
+    /// No fault of the GPU's: every block gives another answer in this family.
+    Race(Unit),
+    /// The driver does not load this family's kernels.
+    WillNotLoad(Unit),
+    /// This family's kernels end in an exception.
+    Traps(Unit),
+    /// This SM reads one word of each memory pass wrongly.
+    Misreads {
+        sm: u32,
     },
     /// An FP32 unit is wrong while the SM clock is locked above this.
     UnstableAbove {
@@ -53,13 +88,15 @@ pub enum DeviceFault {
     Hang,
     /// The worker dies when it loads cuBLAS.
     LibraryCrash,
-    /// Each kernel's first launch takes a second longer.
+    /// Each program takes a second to load.
     SlowJit,
     NoCublas,
     /// A process that NVML does not show holds most of the memory.
     MemoryTaken,
     /// No fault: compute capability 6.1, with no tensor cores.
     Pascal,
+    /// No fault: compute capability 10.0, which the kernels have never met.
+    Blackwell,
     /// The other faults end with the first worker that meets them.
     Passing,
 }
@@ -91,7 +128,7 @@ impl SimNode {
             DeviceFault::UnstableAbove { sm_mhz } if locked_mhz() > Some(sm_mhz) => {
                 DeviceFault::BadSm {
                     sm: 1,
-                    unit: Unit::Fp32,
+                    unit: Unit("fp32"),
                 }
             }
             other => other,

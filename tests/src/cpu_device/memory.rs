@@ -104,13 +104,18 @@ impl Memory {
 
     /// Adds to the tally at `address`. `wrong` has the place and the bits of each wrong answer.
     pub(super) fn count(&self, address: u64, checked: u64, wrong: &[(u64, u64)]) {
+        self.count_on(0, address, checked, wrong);
+    }
+
+    /// The same, as found by `sm`.
+    pub(super) fn count_on(&self, sm: u32, address: u64, checked: u64, wrong: &[(u64, u64)]) {
         let mut tally = self.read_words(address, Tally::BYTES / 8);
         if let (0, Some(&first)) = (tally[1], wrong.first()) {
             (tally[2], tally[3]) = first;
+            tally[4] = u64::from(!sm) << 32 | u64::from(sm);
         }
-        // Like atomicAdd, since a launch that only loads a kernel adds to whatever was there.
-        tally[0] = tally[0].wrapping_add(checked);
-        tally[1] = tally[1].wrapping_add(wrong.len() as u64);
+        tally[0] += checked;
+        tally[1] += wrong.len() as u64;
         self.write_words(address, &tally);
     }
 

@@ -7,20 +7,22 @@ mod faults;
 mod kernels;
 mod memory;
 mod product;
+mod votes;
 
 use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
-    mem::{Discriminant, discriminant},
     path::PathBuf,
     rc::Rc,
     thread,
     time::{Duration, Instant},
 };
 
-pub use faults::DeviceFault;
+pub use faults::{DeviceFault, Unit};
 use gpunode_core::burn::Halt;
-use gpunode_kernels::burn::device::{Device, Facts, Kernel, Pinned, Product, Region, Result, Spin};
+use gpunode_kernels::burn::device::{
+    Device, Facts, Kernel, Pinned, Product, Program, Region, Result, Spin,
+};
 use memory::Memory;
 
 use crate::node::SimNode;
@@ -73,6 +75,14 @@ fn cuda_error(code: u32) -> Halt {
     Halt::Cuda { code, name }
 }
 
+fn family_of(program: Program) -> Option<Unit> {
+    match program {
+        Program::Chains(family) => Some(Unit(family)),
+        Program::Load(engine) => Some(Unit(engine.family())),
+        _ => None,
+    }
+}
+
 struct CpuDevice {
     node: SimNode,
     gpu: usize,
@@ -82,7 +92,9 @@ struct CpuDevice {
     clock: Cell<f64>,
     opened: Instant,
     rested: Cell<Instant>,
-    launched: RefCell<HashSet<Discriminant<Kernel>>>,
+    loaded: RefCell<HashSet<Program>>,
+    /// Whether it has streamed memory under load.
+    hot: Cell<bool>,
 }
 
 impl CpuDevice {
@@ -101,23 +113,26 @@ impl CpuDevice {
             facts: Facts {
                 compute_capability: if faults.contains(&DeviceFault::Pascal) {
                     (6, 1)
+                } else if faults.contains(&DeviceFault::Blackwell) {
+                    (10, 0)
                 } else {
                     (9, 0)
                 },
                 cuda_version: 13_000,
                 sms: 4,
-                block_threads: 32,
-                shared_bytes: 512,
+                shared_bytes: 227 << 10,
                 memory_bytes: MEMORY_BYTES,
                 // So high that four SMs have the peak of an H100's 132.
                 sm_clock_hz: 33.0 * 1.98e9,
                 memory_bytes_per_second: 3.35e12,
+                has_watchdog: node.reading(gpu, "kernel-timeout").as_deref() == Some("1"),
             },
             memory: Rc::clone(memory),
             clock: Cell::new(0.0),
             opened: Instant::now(),
             rested: Cell::new(Instant::now()),
-            launched: RefCell::default(),
+            loaded: RefCell::default(),
+            hot: Cell::new(false),
         })
     }
 
@@ -235,24 +250,61 @@ impl Device for CpuDevice {
         Ok(true)
     }
 
-    fn launch(&self, kernel: Kernel) -> Result<()> {
-        let first = self.launched.borrow_mut().insert(discriminant(&kernel));
-        self.perform(|faults| {
-            let compiling = first && faults.contains(&DeviceFault::SlowJit);
-            f64::from(compiling) + kernels::run(&self.memory, &self.facts, kernel, faults)
-        })
+    fn prepare(&self, _programs: Vec<Program>) {}
+
+    fn load(&self, program: Program) -> Result<()> {
+        if self.loaded.borrow().contains(&program) {
+            return Ok(());
+        }
+        let faults = self.node.device_faults(self.gpu);
+        if family_of(program).is_some_and(|unit| faults.contains(&DeviceFault::WillNotLoad(unit))) {
+            return Err(cuda_error(218));
+        }
+        self.loaded.borrow_mut().insert(program);
+        self.perform(|faults| f64::from(faults.contains(&DeviceFault::SlowJit)))
     }
 
-    fn spin(&self, spin: Spin, go_on: &mut dyn FnMut() -> bool) -> Result<()> {
-        if self.node.reading(self.gpu, "kernel-timeout").as_deref() == Some("1") {
+    fn launch(&self, kernel: Kernel) -> Result<()> {
+        self.load(kernel.program())?;
+        let (traps, mut trapped) = (family_of(kernel.program()).map(DeviceFault::Traps), false);
+        let in_effect = |&fault: &DeviceFault| match fault {
+            DeviceFault::WrongWhenHot { sm, unit } if self.hot.get() => {
+                DeviceFault::BadSm { sm, unit }
+            }
+            other => other,
+        };
+        self.perform(|faults| {
+            trapped = traps.is_some_and(|traps| faults.contains(&traps));
+            let faults = Vec::from_iter(faults.iter().map(in_effect));
+            kernels::run(&self.memory, &self.facts, kernel, &faults)
+        })?;
+        if matches!(kernel, Kernel::Load(_, job) if job.span.words > 0) {
+            self.hot.set(true);
+        }
+        if trapped {
+            Err(cuda_error(719))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn start_spin(&self, spin: Spin) -> Result<()> {
+        if self.facts.has_watchdog {
             return Err(cuda_error(Halt::LAUNCH_TIMEOUT));
         }
         let steps = 1000 + spin.seed % 1000;
         let step = |state: u64, _| state.wrapping_mul(Spin::MULTIPLIER).wrapping_add(1);
-        self.memory
-            .write_words(spin.answer, &[steps, (0..steps).fold(spin.seed, step)]);
-        go_on();
-        self.perform(|_| spin.nanoseconds as f64 / 1e9)
+        let answer = [steps, (0..steps).fold(spin.seed, step), spin.nanoseconds];
+        self.memory.write_words(spin.answer, &answer);
+        Ok(())
+    }
+
+    fn is_spinning(&self) -> bool {
+        false
+    }
+
+    fn end_spin(&self) -> Result<()> {
+        Ok(())
     }
 
     fn library(&self) -> Result<String> {

@@ -97,7 +97,7 @@ fn sm_map(names: &str, outcome: Outcome, map: &SmMap) -> Markup {
     let all = BTreeSet::from_iter(map.seen.iter().chain(&faulty));
     let wrong_units = |sm: u32| {
         let own = map.faulty.iter().filter(|fault| fault.sm == sm);
-        Vec::from_iter(own.map(|fault| fault.unit.word())).join(", ")
+        Vec::from_iter(own.map(|fault| fault.unit.as_str())).join(", ")
     };
     // A test that ended early or missed an SM vouches for none.
     let is_whole = matches!(outcome, Outcome::Pass | Outcome::Warn) || !faulty.is_empty();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Halt, Measurement, PeerCopy, Step, Telemetry, rate_metric};
+use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry, rate_metric};
 use crate::{
     finding::{Advice, Blame, Clears, Outcome},
     gpu::Gpu,
@@ -15,6 +15,12 @@ use crate::{
 
 /// A sound link replays a packet now and then; this many in one test of it is noise on the wire.
 const MANY_REPLAYS: u64 = 100;
+const LEFT_OUT: &str = "left_out";
+
+/// Whether the test went without a family, so that it proves less, and may have run slower.
+pub(crate) fn left_a_family_out(result: &TestResult) -> bool {
+    result.evidence.contains_key(LEFT_OUT)
+}
 
 /// A whole GPU, or one MIG instance of it.
 #[derive(Debug, Clone, Copy)]
@@ -116,7 +122,9 @@ pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
         }
         None if measurement.work <= 0.0 => {
             result.outcome = Outcome::Unknown;
-            result.detail = "the test verified no work".into();
+            let cause = measurement.left_out.first();
+            let cause = cause.map_or(String::new(), |first| format!("; {first}"));
+            result.detail = one_line(&format!("the test verified no work{cause}"));
         }
         None if !measurement.missed.is_empty() => {
             result.outcome = Outcome::Fail;
@@ -126,7 +134,7 @@ pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
                 measurement.missed[0]
             );
         }
-        None => judge_conditions(&mut result, &run.telemetry),
+        None => judge_conditions(&mut result, run),
     }
     // Like a mismatch, this stands even if the test was stopped afterwards.
     if let errors @ 1.. = run.telemetry.new_uncorrected_errors() {
@@ -172,6 +180,16 @@ fn describe(target: Target<'_>, run: &Run) -> TestResult {
             .evidence
             .insert("sweep".into(), json!(measurement.sweep));
     }
+    if !measurement.families.is_empty() {
+        result
+            .evidence
+            .insert("families".into(), json!(measurement.families));
+    }
+    if !measurement.left_out.is_empty() {
+        result
+            .evidence
+            .insert(LEFT_OUT.into(), json!(measurement.left_out));
+    }
     if let Some(sms) = &measurement.sms {
         result.evidence.insert("sms".into(), json!(sms));
     }
@@ -186,6 +204,7 @@ fn replay(target: Target<'_>, run: &Run) -> String {
     }
     if !duration.is_zero() {
         let seconds = duration.as_secs_f64().max(run.measurement.seconds);
+        let seconds = seconds * f64::from(target.gpu.turns());
         command += &format!(" --duration {}s", seconds.ceil());
     }
     command
@@ -260,14 +279,15 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
 }
 
 /// Judges the state in which the GPU gave its right answers.
-fn judge_conditions(result: &mut TestResult, telemetry: &Telemetry) {
+fn judge_conditions(result: &mut TestResult, run: &Run) {
+    let telemetry = &run.telemetry;
     if let Some(seconds) = telemetry.lasting_hardware_slowdown() {
         let detail = format!("hardware slowdown for {seconds:.0} s; {}", result.detail);
         let action = "check the GPU's cooling, its power cables and the node's power supplies";
         let advice = Advice::new(Blame::Hardware, "inspect", action, retest(result));
         return fail(result, &detail, advice);
     }
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(run.measurement.left_out.iter().map(LeftOut::to_string));
     if let Some(seconds) = telemetry.lasting_thermal_slowdown() {
         warnings.push(format!(
             "thermal slowdown for {seconds:.0} s: check the cooling"

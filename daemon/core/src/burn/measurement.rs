@@ -1,6 +1,9 @@
 //! What a test saw on the device, before anyone judges it.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,11 +25,15 @@ pub struct Measurement {
     pub versions: BTreeMap<String, String>,
     pub sweep: Vec<SweepPoint>,
     pub sms: Option<SmMap>,
+    pub families: Vec<FamilyCoverage>,
+    pub left_out: Vec<LeftOut>,
     pub peer_copies: Vec<PeerCopy>,
     /// The places of the GPUs that `peer` was using when it halted.
     pub peers_at_work: Vec<usize>,
     /// The planted errors that `selftest` did not see.
     pub missed: Vec<String>,
+    /// The family that was at work when it ended, if that is unproven on this generation of GPU.
+    pub unproven: Option<String>,
     /// Why it ended early.
     pub halt: Option<Halt>,
 }
@@ -119,7 +126,15 @@ pub struct Mismatch {
     pub actual: Option<String>,
     /// Whether reading the address again gave wrong bits again.
     pub reread_repeats: Option<bool>,
+    /// The SM to blame, or the first of several.
     pub sm: Option<u32>,
+    /// Every SM that lost a vote, and what the vote was on.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sms: BTreeSet<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
 }
 
 impl Mismatch {
@@ -128,6 +143,16 @@ impl Mismatch {
             what: what.into(),
             ..Self::default()
         }
+    }
+
+    pub fn faulty_units(&self) -> Vec<FaultyUnit> {
+        let unit = |&sm| {
+            Some(FaultyUnit {
+                sm,
+                unit: self.family.clone()?,
+            })
+        };
+        self.sms.iter().filter_map(unit).collect()
     }
 
     pub fn bits(self, expected: u64, actual: u64) -> Self {
@@ -183,21 +208,34 @@ impl fmt::Display for Shape {
 pub struct SweepPoint {
     #[serde(flatten)]
     pub shape: Shape,
+    /// Of the product alone.
     pub tflops: f64,
+    /// With the laying out of the inputs and the checking.
+    #[serde(default)]
+    pub verified_tflops: f64,
 }
 
-words! {
-    /// The parts of an SM, in the order of their signatures.
-    pub enum Unit {
-        Integer = "integer",
-        Fp32 = "fp32",
-        Fp64 = "fp64",
-        Registers = "registers",
-        SharedMemory = "shared-memory",
-        Shuffle = "shuffle",
-        Atomics = "atomics",
-        SpecialFunction = "special-function",
-        Tensor = "tensor",
+/// What the chains of one family verified, counted in results of a whole warp.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FamilyCoverage {
+    pub family: String,
+    pub instructions: usize,
+    pub sms: usize,
+    pub results: u64,
+    /// Of any one instruction on any one of those SMs.
+    pub fewest_results: u64,
+}
+
+/// A family whose trouble is not known to be the hardware's.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub family: String,
+    pub reason: String,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} family is skipped: {}", self.family, self.reason)
     }
 }
 
@@ -207,10 +245,11 @@ pub struct SmMap {
     pub faulty: Vec<FaultyUnit>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultyUnit {
     pub sm: u32,
-    pub unit: Unit,
+    /// The name of a family.
+    pub unit: String,
 }
 
 /// The copies from one GPU to another, each named by its place in the worker's list.

@@ -42,28 +42,30 @@ const fn times(test: Test, standard: f64, named: f64, share: f64) -> Times {
     }
 }
 
-/// In running order. The tests that can name a faulty part come first.
+/// In running order. The tests that can name a faulty part come first, and those that reach the
+/// power limit follow each other, so that the GPU stays hot.
 const TIMES: &[Times] = &[
-    times(Test::Sm, 0.5, 2.0, 3.0),
-    times(Test::Memory, 2.0, 5.0, 10.0),
+    times(Test::Sm, 2.5, 4.0, 4.0),
+    times(Test::Memory, 0.5, 5.0, 5.0),
     times(Test::Selftest, 0.0, 0.0, 0.0),
-    times(Test::GemmFp64, 2.0, 5.0, 18.0),
-    times(Test::GemmFp32, 2.0, 5.0, 4.0),
-    times(Test::GemmTf32, 2.0, 5.0, 8.0),
-    times(Test::GemmBf16, 2.0, 5.0, 10.0),
-    times(Test::GemmFp16, 2.0, 5.0, 8.0),
-    times(Test::GemmFp8, 2.0, 5.0, 6.0),
-    times(Test::GemmInt8, 2.0, 5.0, 6.0),
-    times(Test::Sweep, 4.0, 0.0, 5.0),
-    times(Test::Power, 5.0, 10.0, 20.0),
-    times(Test::Pcie, 1.0, 2.0, 1.0),
+    times(Test::GemmFp32, 0.6, 5.0, 2.0),
+    times(Test::GemmFp64, 0.7, 5.0, 14.0),
+    times(Test::GemmTf32, 0.6, 5.0, 6.0),
+    times(Test::GemmBf16, 0.6, 5.0, 9.0),
+    times(Test::GemmFp16, 0.6, 5.0, 6.0),
+    times(Test::GemmFp8, 0.6, 5.0, 6.0),
+    times(Test::GemmInt8, 0.6, 5.0, 6.0),
+    times(Test::Sweep, 1.0, 0.0, 4.0),
+    times(Test::Tensor, 0.5, 5.0, 17.0),
+    times(Test::Power, LONG_KERNEL_SECONDS, 10.0, 20.0),
     times(
         Test::LongKernel,
         LONG_KERNEL_SECONDS,
         LONG_KERNEL_SECONDS,
         0.0,
     ),
-    times(Test::Peer, 1.0, 2.0, 1.0),
+    times(Test::Pcie, 0.8, 2.0, 0.5),
+    times(Test::Peer, 1.0, 2.0, 0.5),
     times(Test::Toolchain, 0.0, 0.0, 0.0),
     times(Test::Mpi, 0.0, 0.0, 0.0),
     times(Test::Shmoo, 0.0, 60.0, 20.0),
@@ -91,6 +93,11 @@ pub fn tests_in(what: &[Selection]) -> Vec<Test> {
 
 /// The steps of a job. `time_scale` multiplies every duration that the request leaves open.
 pub fn steps(request: &JobRequest, time_scale: f64) -> Vec<Step> {
+    instance_steps(request, time_scale, 1)
+}
+
+/// The steps of each of a GPU's MIG `instances`, which take turns and share a run of fixed length.
+pub fn instance_steps(request: &JobRequest, time_scale: f64, instances: u32) -> Vec<Step> {
     let tests = tests_in(&request.what);
     let rows = || TIMES.iter().filter(|row| tests.contains(&row.test));
     let asks = |profile| request.what.contains(&Selection::Profile(profile));
@@ -99,13 +106,14 @@ pub fn steps(request: &JobRequest, time_scale: f64) -> Vec<Step> {
         .duration
         .map(|period| period.0)
         .or(asks(Profile::BurnIn).then(|| BURN_IN.mul_f64(time_scale)));
-    let fixed: f64 = rows()
-        .filter(|row| row.share == 0.0)
-        .map(|row| row.named)
-        .sum();
     let shares: f64 = rows().map(|row| row.share).sum();
+    let power = rows().find(|row| row.test == Test::Power);
     let to_share = total.map(|total| {
-        let total = total.as_secs_f64();
+        let total = (total / instances).as_secs_f64();
+        // The long kernel takes no time of its own where `power` is long enough to run beside it.
+        let beside = power.map_or(0.0, |power| total * power.share / shares);
+        let waits = tests.contains(&Test::LongKernel) && beside < LONG_KERNEL_SECONDS * time_scale;
+        let fixed = LONG_KERNEL_SECONDS * f64::from(waits);
         (total - fixed * time_scale).max(total / 2.0)
     });
 
@@ -187,8 +195,10 @@ mod tests {
     #[test]
     fn a_duration_is_for_the_whole_job() {
         for (what, duration, total) in [
-            ("burn-in", None, 1800.0),
-            ("burn-in", Some("5m"), 300.0),
+            ("burn-in", None, 1800.0 + LONG_KERNEL_SECONDS),
+            ("burn-in", Some("5m"), 300.0 + LONG_KERNEL_SECONDS),
+            ("burn-in", Some("20s"), 20.0),
+            ("memory long-kernel", Some("20s"), 20.0),
             ("gemm-fp64 memory toolchain", Some("90s"), 90.0),
             ("sm", Some("7s"), 7.0),
         ] {
@@ -197,6 +207,17 @@ mod tests {
                 "{what}"
             );
         }
+    }
+
+    #[test]
+    fn mig_instances_share_a_duration_but_each_gets_the_usual_times() {
+        let mut request = JobRequest {
+            what: vec![Selection::Test(Test::Memory)],
+            ..JobRequest::default()
+        };
+        assert_eq!(instance_steps(&request, 1.0, 7), steps(&request, 1.0));
+        request.duration = "70s".parse().ok();
+        assert_eq!(seconds(&instance_steps(&request, 1.0, 7)), 10.0);
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! Judges a rate against sibling GPUs, the GPU's own history and the site's floors.
 
-use super::{Settings, judge::retest, telemetry::median};
+use super::{Settings, judge::retest, left_a_family_out, telemetry::median};
 use crate::{
     finding::{Advice, Blame, Outcome},
     job::{JobPlan, Test, TestResult},
 };
 
-/// A card that has run for longer than this is hot, and under its power cap a little slower.
-const WARM_UP_SECONDS: f64 = 20.0;
+/// A card slows after the first of these, as its power cap takes hold, and after the second, when it
+/// is hot. So only runs on the same side of both compare.
+const SLOWS_AFTER_SECONDS: [f64; 2] = [1.5, 20.0];
 const RECENT_PASSES: usize = 5;
 /// The first word of a slow result's detail.
 const SLOW: &str = "slow";
@@ -23,7 +24,7 @@ pub struct RateMetric {
 pub fn rate_metric(test: Test) -> Option<RateMetric> {
     use Test::*;
     let (name, unit, scale) = match test {
-        GemmFp64 | GemmFp32 | GemmTf32 | GemmBf16 | GemmFp16 | GemmFp8 | Power => {
+        GemmFp64 | GemmFp32 | GemmTf32 | GemmBf16 | GemmFp16 | GemmFp8 | Tensor | Power => {
             ("tflops", "TFLOP/s", 1e12)
         }
         GemmInt8 => ("tflops", "TOP/s", 1e12),
@@ -81,7 +82,7 @@ pub(crate) fn is_slow(result: &TestResult) -> bool {
 fn rate(result: &TestResult) -> Option<f64> {
     let finished = matches!(result.outcome, Outcome::Pass | Outcome::Warn);
     let rate = result.metrics.get(rate_metric(result.name)?.name)?;
-    finished.then_some(*rate)
+    (finished && !left_a_family_out(result)).then_some(*rate)
 }
 
 fn same_conditions(one: &TestResult, other: &TestResult) -> bool {
@@ -146,10 +147,10 @@ fn siblings_rate(result: &TestResult, job: &[TestResult], plan: &JobPlan) -> Opt
 }
 
 fn earlier_rate(result: &TestResult, history: &[TestResult]) -> Option<f64> {
-    let hot = |result: &TestResult| result.seconds > WARM_UP_SECONDS;
+    let slowed = |result: &TestResult| SLOWS_AFTER_SECONDS.map(|limit| result.seconds > limit);
     let alike = history.iter().rev().filter(|earlier| {
         earlier.subject.gpu == result.subject.gpu
-            && hot(earlier) == hot(result)
+            && slowed(earlier) == slowed(result)
             && same_conditions(result, earlier)
     });
     median(alike.filter_map(rate).take(RECENT_PASSES))
@@ -220,6 +221,18 @@ mod tests {
             [Some(false)]
         );
         assert_eq!(severities(&job(Test::Memory, &[2900.0]), &plan), [None]);
+    }
+
+    #[test]
+    fn a_longer_run_is_not_held_to_the_rate_of_a_short_one() {
+        let lasting = |seconds, rate| TestResult {
+            seconds,
+            ..passed(Test::GemmFp8, 0, rate)
+        };
+        let mut plan = plan();
+        plan.history = vec![lasting(0.7, 1390.0)];
+        assert_eq!(severities(&[lasting(5.0, 1190.0)], &plan), [None]);
+        assert_eq!(severities(&[lasting(0.8, 1190.0)], &plan), [Some(false)]);
     }
 
     #[test]

@@ -93,7 +93,7 @@ impl State {
     }
 
     pub(super) fn assessed(&mut self, assessment: Assessment) {
-        self.polling.looked = self.polling.out_since.take();
+        self.polling.looked = self.polling.out_since.take().or(self.polling.looked);
         self.polling.due = self.now.uptime + assessment.next_poll;
         if assessment.driver_answers || self.config.node.expected_gpus == Some(0) {
             self.polling.last_good = Some(self.now);

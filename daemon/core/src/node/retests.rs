@@ -182,7 +182,13 @@ impl State {
                 test: Selection::Test(test),
                 ..
             } if self.config.tests.own.lacks(test) => None,
-            Clears::Retest { test, at_least } => Some((test, at_least)),
+            Clears::Retest { test, at_least } => {
+                let turns = self.gpus_of(fault).into_iter().map(Gpu::turns).max();
+                Some((
+                    test,
+                    at_least.map(|each| Period(each.0 * turns.unwrap_or(1))),
+                ))
+            }
             Clears::Reboot { test } => {
                 let node_is_whole = seen.gpus.iter().all(|gpu| gpu.present)
                     && !seen
@@ -232,6 +238,7 @@ fn passed(run: &Run, gpus: &[&Gpu], wanted: Selection, at_least: Option<Period>)
                 && !matches!(result.name, Test::Toolchain | Test::Mpi);
             result.interrupted
                 || result.outcome == Outcome::Unknown
+                || (is_decisive && crate::burn::left_a_family_out(result))
                 || (result.outcome == Outcome::Fail && (is_decisive || result.advice.is_some()))
         };
         let good = || results.iter().filter(|result| result.ran());

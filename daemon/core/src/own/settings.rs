@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Kept for built-in tests, so that no site's name has to change when they come.
-const RESERVED: [&str; 4] = ["tensor", "rdma", "nccl", "host"];
+const RESERVED: [&str; 3] = ["rdma", "nccl", "host"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -157,7 +157,7 @@ impl DriverFiles {
     }
 
     /// The nodes that stop an ordinary user's CUDA.
-    pub(super) fn broken_nodes(&self) -> impl Iterator<Item = &NodeState> {
+    pub fn broken_nodes(&self) -> impl Iterator<Item = &NodeState> {
         let essential = self.nodes.iter().filter(|node| node.wanted.is_essential());
         essential.filter(|node| !self.works(node) && !self.is_left_out(node))
     }

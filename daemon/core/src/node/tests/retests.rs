@@ -60,6 +60,19 @@ fn a_retest_that_is_still_slow_or_fails_ends_nothing() {
 }
 
 #[test]
+fn a_retest_that_skipped_a_family_ends_nothing() {
+    let mut world = World::new("");
+    world.diag("sm", fail_gpu_0);
+    world.diag("sm", |result| {
+        result.outcome = Outcome::Warn;
+        result.evidence.insert("left_out".into(), "fp32".into());
+    });
+    assert_eq!(world.fault_ids(), ["sm-0000:00:00"]);
+    world.diag("sm", |result| result.outcome = Outcome::Warn);
+    assert_eq!(world.fault_ids(), [""; 0]);
+}
+
+#[test]
 fn a_bad_optional_toolkit_keeps_no_fault_standing() {
     let mut world = World::new("");
     world.diag("toolchain", found_by_comparison);

@@ -1,0 +1,2 @@
+// nvrtc: -arch=compute_80
+#include "mma.cuh"

@@ -1,0 +1,2 @@
+// nvrtc: -arch=compute_75
+#include "mma.cuh"

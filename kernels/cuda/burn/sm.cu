@@ -1,2 +1,0 @@
-// nvrtc: -arch=compute_50
-#include "sm.cuh"

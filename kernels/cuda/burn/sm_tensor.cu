@@ -1,2 +1,0 @@
-// nvrtc: -arch=compute_70
-#include "sm.cuh"

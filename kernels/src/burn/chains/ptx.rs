@@ -1,0 +1,550 @@
+//! Writes a family's kernel. `host` does the same arithmetic in Rust.
+//!
+//! An instruction's code may use `%t0` to `%t2`, `%rd_t0`, `%rd_t1` and `%p_t0` to `%p_t2` as it
+//! likes, and read the registers that the prologues set.
+
+use super::{
+    Family, GOLDEN, Instruction, ODD, STEPS_PER_SCALE, Support, TURN, WARP,
+    operand::{
+        Float, Operand, Place, Registers, STRIDES, Space, Values, uniform_factor, variant_offset,
+    },
+    source_chain,
+};
+use crate::burn::device::Facts;
+
+/// A newer GPU's driver compiles the code for the last of these.
+const TARGETS: [u32; 8] = [50, 60, 61, 70, 75, 80, 89, 90];
+/// An SM has this many registers, and `long-kernel` needs a few of them beside a block of ours.
+const REGISTERS_PER_SM: u32 = 64 << 10;
+const SPARE_REGISTERS: u32 = 8 << 10;
+const MOST_REGISTERS_PER_THREAD: u32 = 255;
+/// A matrix of 32 rows of 32 bytes, in blocks of 8 rows of 16 bytes.
+const TILE_BYTES: u32 = 1024;
+const TILE_STRIDES: u64 = (128 >> 4) << 16 | (256 >> 4) << 32;
+
+/// The offsets are those of `device::Chains`.
+const PROLOGUE: &str = "
+    .reg .b32 %thread, %lane, %block, %sm, %seed, %effort, %zero, %start, %tick, %last_tick, %next_scale;
+    .reg .b32 %shared, %shared_bytes, %table_bytes, %scratch_bytes, %upset, %upset_bits, %t<3>;
+    .reg .b64 %rd_record, %rd_table, %rd_scratch, %rd_t<2>;
+    .reg .pred %p_t<3>;
+    mov.u32 %thread, %tid.x;
+    and.b32 %lane, %thread, 31;
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %sm, %smid;
+    mov.u32 %shared, shared_memory;
+    ld.param.u64 %rd_record, [job];
+    ld.param.u32 %seed, [job+8];
+    ld.param.u32 %effort, [job+16];
+    ld.param.u32 %zero, [job+88];
+    ld.param.u32 %shared_bytes, [job+24];
+    ld.param.u64 %rd_table, [job+32];
+    ld.param.u32 %table_bytes, [job+40];
+    ld.param.u32 %scratch_bytes, [job+48];
+    mad.lo.u32 %t0, %block, %scratch_bytes, %table_bytes;
+    cvt.u64.u32 %rd_scratch, %t0;
+    add.u64 %rd_scratch, %rd_scratch, %rd_table;
+    ld.param.u32 %t0, [job+64];
+    ld.param.u32 %upset, [job+72];
+    ld.param.u32 %upset_bits, [job+80];
+    setp.eq.u32 %p_t0, %t0, %sm;
+    setp.eq.and.u32 %p_t0, %thread, 0, %p_t0;
+    selp.b32 %upset_bits, %upset_bits, 0, %p_t0;";
+
+const TENSOR_MAP_PROLOGUE: &str = "
+    .reg .b64 %rd_map;
+    ld.param.u64 %rd_map, [job+56];
+    prefetch.tensormap [%rd_map];";
+
+const BARRIERS_PROLOGUE: &str = "
+    .reg .b32 %barrier, %parity;
+    .shared .align 8 .b64 barriers[32];
+    shr.u32 %t0, %thread, 5;
+    mov.u32 %barrier, barriers;
+    mad.lo.u32 %barrier, %t0, 8, %barrier;
+    mov.u32 %parity, 0;
+    setp.eq.u32 %p_t0, %lane, 0;
+    @%p_t0 mbarrier.init.shared::cta.b64 [%barrier], 1;
+    fence.mbarrier_init.release.cluster;";
+
+/// The PTX of `family` for this GPU and driver. Its kernel is called `chains`.
+pub fn module(family: &Family, facts: &Facts) -> String {
+    let mut kernel = Kernel {
+        family,
+        body: String::new(),
+        registers: 0,
+    };
+    let record_bytes = 8 * (1 + family.instructions(facts).count());
+    kernel.emit(PROLOGUE);
+    if family.support == Support::BulkCopies {
+        kernel.emit(TENSOR_MAP_PROLOGUE);
+    }
+    if family.support.has_barriers() {
+        kernel.emit(BARRIERS_PROLOGUE);
+    }
+    kernel.emit(&format!(
+        "mad.wide.u32 %rd_record, %block, {record_bytes}, %rd_record;
+        not.b32 %start, %seed;
+        add.u32 %start, %start, %thread;"
+    ));
+    kernel.scramble("%start");
+    for (index, instruction) in family.instructions(facts).enumerate() {
+        kernel.chain(index, instruction);
+    }
+    kernel.emit("add.u32 %t0, %sm, 1;\nst.global.u32 [%rd_record], %t0;\nret;");
+    let Kernel {
+        body, registers, ..
+    } = kernel;
+    format!(
+        "{}{{
+    .reg .b32 %h<{}>, %r<{registers}>;
+    .reg .b16 %rs<{registers}>;
+    .reg .b64 %rd<{registers}>;
+{body}}}\n",
+        header(family, facts),
+        family.chains,
+    )
+}
+
+fn header(family: &Family, facts: &Facts) -> String {
+    let version = match facts.cuda_version {
+        12_040.. => "8.4",
+        12_010.. => "8.1",
+        _ => "8.0",
+    };
+    let known = TARGETS
+        .into_iter()
+        .rfind(|&one| one <= facts.architecture());
+    let target = known.unwrap_or(TARGETS[0]);
+    let mut registers = (REGISTERS_PER_SM - SPARE_REGISTERS) / family.threads;
+    if family.chains as u32 > registers {
+        registers = MOST_REGISTERS_PER_THREAD;
+    }
+    let constants = format!(
+        ".const .align 8 .b8 constants[{}];\n",
+        Space::CONSTANT_BYTES
+    );
+    let (suffix, globals, directives) = match family.support {
+        Support::Nothing | Support::BulkCopies => ("", "", ""),
+        Support::Constants => ("", constants.as_str(), ""),
+        Support::Clusters => ("", "", ".reqnctapercluster 2, 1, 1\n"),
+        Support::Warpgroups => ("a", "", ""),
+    };
+    format!(
+        "// The {} family, generated from kernels/src/burn/chains.
+.version {version}
+.target sm_{target}{suffix}
+.address_size 64
+.extern .shared .align 1024 .b8 shared_memory[];
+{globals}.visible .entry chains(.param .align 8 .b8 job[96])
+.maxnreg {registers}
+{directives}",
+        family.name
+    )
+}
+
+struct Kernel<'a> {
+    family: &'a Family,
+    body: String,
+    /// How many have been named, of all widths together.
+    registers: usize,
+}
+
+/// A result or an operand as PTX writes it.
+fn vector(registers: &[String]) -> String {
+    match registers {
+        [one] => one.clone(),
+        many => format!("{{{}}}", many.join(", ")),
+    }
+}
+
+impl Kernel<'_> {
+    fn emit(&mut self, code: &str) {
+        for line in code.trim().lines() {
+            self.body.extend(["    ", line.trim(), "\n"]);
+        }
+    }
+
+    /// Named as NVIDIA's compilers would, so that tools can tell its width.
+    fn register(&mut self, bits: u32) -> String {
+        let kind = match bits {
+            16 => "rs",
+            32 => "r",
+            _ => "rd",
+        };
+        self.registers += 1;
+        format!("%{kind}{}", self.registers - 1)
+    }
+
+    /// Emits one instruction, and gives the new register that holds its result.
+    fn compute(&mut self, bits: u32, operation: &str, operands: &str) -> String {
+        let result = self.register(bits);
+        self.emit(&format!("{operation} {result}, {operands};"));
+        result
+    }
+
+    fn scramble(&mut self, word: &str) {
+        self.emit(&format!(
+            "mul.lo.u32 {word}, {word}, {GOLDEN:#x};
+            shr.u32 %t2, {word}, 15;
+            xor.b32 {word}, {word}, %t2;
+            mul.lo.u32 {word}, {word}, {ODD:#x};
+            shr.u32 %t2, {word}, 16;
+            xor.b32 {word}, {word}, %t2;"
+        ));
+    }
+
+    fn barrier(&mut self) {
+        self.emit(match self.family.support {
+            Support::Clusters => "barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;",
+            Support::BulkCopies | Support::Warpgroups => "fence.proxy.async;\nbar.sync 0;",
+            _ => "bar.sync 0;",
+        });
+    }
+
+    /// Runs one instruction's steps, and adds the thread's signature to the block's.
+    fn chain(&mut self, index: usize, instruction: &Instruction) {
+        let (family, per_step) = (self.family, self.family.effort_per_step(instruction));
+        self.emit(&format!("// {}\n{{", instruction.name));
+        let uses_memory = self.fill_memory(instruction);
+        self.emit(&format!(
+            "setp.eq.u32 %p_t0, %upset, {index};
+            selp.b32 %t0, %upset_bits, 0, %p_t0;
+            xor.b32 %t0, %t0, %start;"
+        ));
+        for chain in 0..family.chains as u32 {
+            let factor = GOLDEN.wrapping_mul(2 * chain + 1);
+            self.emit(&format!("mul.lo.u32 %h{chain}, %t0, {factor:#x};"));
+        }
+        // The threads that share a tick. A warpgroup's warps must all have the same descriptors.
+        let sharing = |operand: &Operand| match operand.values {
+            Values::Uniform => family.threads,
+            Values::Tile(_) => 4 * WARP,
+            _ => WARP,
+        };
+        let group = match instruction.operands.iter().map(sharing).max() {
+            Some(threads) if threads < family.threads => {
+                format!("div.u32 %t0, %thread, {threads};")
+            }
+            _ => "mov.u32 %t0, 0;".into(),
+        };
+        self.emit(&format!(
+            "add.u32 %t1, %effort, {};
+            div.u32 %t1, %t1, {per_step};
+            {group}
+            shr.u32 %tick, %seed, 1;
+            mad.lo.u32 %tick, %t0, %t1, %tick;
+            add.u32 %last_tick, %tick, %t1;
+            SCALES:
+            .pragma \"nounroll\";",
+            per_step - 1
+        ));
+        let scales = self.scales(instruction);
+        let has_scales = scales.iter().any(|scale| !scale.is_empty());
+        if has_scales {
+            self.emit(&format!(
+                "add.u32 %next_scale, %tick, {STEPS_PER_SCALE};
+                min.u32 %next_scale, %next_scale, %last_tick;
+                STEP:
+                .pragma \"nounroll\";"
+            ));
+        }
+        self.step(instruction, &scales);
+        self.emit("add.u32 %tick, %tick, 1;");
+        if has_scales {
+            self.emit("setp.lt.u32 %p_t0, %tick, %next_scale;\n@%p_t0 bra.uni STEP;");
+        }
+        self.emit("setp.lt.u32 %p_t0, %tick, %last_tick;\n@%p_t0 bra.uni SCALES;");
+        for chain in 1..family.chains {
+            self.emit(&format!("mad.lo.u32 %h0, %h0, {ODD:#x}, %h{chain};"));
+        }
+        self.scramble("%h0");
+        let signature = 8 * (1 + index);
+        self.emit(&format!(
+            "red.global.add.u32 [%rd_record+{signature}], %h0;"
+        ));
+        if uses_memory {
+            self.barrier();
+        }
+        self.emit("}");
+    }
+
+    /// Gives the writable memory that `instruction` uses its first contents, and says if it has any.
+    fn fill_memory(&mut self, instruction: &Instruction) -> bool {
+        let mut filled = Vec::new();
+        for operand in &instruction.operands {
+            let (space, numbers) = match operand.values {
+                Values::Address(Place { space, .. }) => (space, None),
+                Values::Tile(float) => (Space::Shared, Some(float)),
+                _ => continue,
+            };
+            match space {
+                _ if filled.contains(&space) => continue,
+                Space::Shared | Space::Scratch => self.fill(space, numbers),
+                Space::Local => {
+                    let bytes = Space::LOCAL_BYTES;
+                    self.emit(&format!(".local .align 16 .b8 local_memory[{bytes}];"));
+                }
+                _ => continue,
+            }
+            filled.push(space);
+        }
+        if !filled.is_empty() {
+            self.barrier();
+        }
+        !filled.is_empty()
+    }
+
+    fn fill(&mut self, space: Space, numbers: Option<Float>) {
+        let index = self.compute(32, "mov.u32", "%thread");
+        self.emit("{\nFILL:\n.pragma \"nounroll\";");
+        let mut word = self.compute(32, "add.u32", &format!("%seed, {index}"));
+        self.scramble(&word);
+        if let Some(float) = numbers {
+            let tile = self.compute(32, "div.u32", &format!("{index}, {}", TILE_BYTES / 4));
+            let tick = self.compute(32, "add.u32", &format!("{tile}, %seed"));
+            let fraction = self.compute(32, "mul.lo.u32", &format!("{tick}, {:#x}", STRIDES[0]));
+            let scale = self.scale(float, &fraction, &[]);
+            let exponents = self.exponents(float, &scale);
+            word = self.float_word(float, &exponents, &word);
+        }
+        let (store, address) = match space {
+            Space::Shared => (
+                "shared",
+                self.compute(32, "mad.lo.u32", &format!("{index}, 4, %shared")),
+            ),
+            _ => (
+                "global",
+                self.compute(64, "mad.wide.u32", &format!("{index}, 4, %rd_scratch")),
+            ),
+        };
+        self.emit(&format!(
+            "st.{store}.u32 [{address}], {word};
+            mov.u32 %t0, %ntid.x;
+            add.u32 {index}, {index}, %t0;
+            shl.b32 %t0, {index}, 2;
+            setp.lt.u32 %p_t0, %t0, {};
+            @%p_t0 bra FILL;
+            }}",
+            capacity(space)
+        ));
+    }
+
+    fn step(&mut self, instruction: &Instruction, scales: &[String]) {
+        let count = self.family.executions(instruction);
+        let operands = self.operands(instruction, count, scales);
+        let Registers { bits, count: size } = instruction.result;
+        let mut result = |_| Vec::from_iter((0..size).map(|_| self.register(bits)));
+        let results = Vec::from_iter((0..count).map(&mut result));
+        for phase in &instruction.phases {
+            for (execution, result) in results.iter().enumerate() {
+                let mut code = phase.replace("$r", &vector(result));
+                for (place, variants) in operands.iter().enumerate() {
+                    let variant = &variants[instruction.variant(place, execution, count)];
+                    code = code.replace(["$a", "$b", "$c", "$d"][place], variant);
+                }
+                self.emit(&code);
+            }
+        }
+        let mut words = Vec::new();
+        for register in results.into_iter().flatten() {
+            match bits {
+                16 => words.push(self.compute(32, "cvt.u32.u16", &register)),
+                32 => words.push(register),
+                _ => {
+                    let halves = [self.register(32), self.register(32)];
+                    self.emit(&format!("mov.b64 {}, {register};", vector(&halves)));
+                    words.extend(halves);
+                }
+            }
+        }
+        for row in words.chunks(self.family.chains) {
+            let first = self.compute(32, "mov.b32", "%h0");
+            let ring = (1..row.len()).map(|chain| format!("%h{chain}"));
+            for (chain, (hash, word)) in ring.chain([first]).zip(row).enumerate() {
+                self.emit(&match chain % 2 {
+                    0 => format!("mad.lo.u32 %h{chain}, {hash}, {ODD:#x}, {word};"),
+                    _ => format!(
+                        "shf.l.wrap.b32 %t0, {hash}, {hash}, {TURN};
+                        add.u32 %h{chain}, %t0, {word};"
+                    ),
+                });
+            }
+        }
+    }
+
+    /// For each operand that is a floating-point number, a word of its exponents. Empty for others.
+    fn scales(&mut self, instruction: &Instruction) -> Vec<String> {
+        let (mut scales, mut exponents) = (Vec::new(), Vec::new());
+        for (place, operand) in instruction.operands.iter().enumerate() {
+            let (scale, word) = match operand.values {
+                Values::Float(float) => {
+                    let fraction =
+                        self.compute(32, "mul.lo.u32", &format!("%tick, {:#x}", STRIDES[place]));
+                    let scale = self.scale(float, &fraction, &scales);
+                    let word = self.exponents(float, &scale);
+                    (scale, word)
+                }
+                _ => Default::default(),
+            };
+            scales.push(scale);
+            exponents.push(word);
+        }
+        exponents
+    }
+
+    /// The variants of each operand.
+    fn operands(
+        &mut self,
+        instruction: &Instruction,
+        executions: usize,
+        scales: &[String],
+    ) -> Vec<Vec<String>> {
+        let (mut operands, mut sources) = (Vec::new(), 0);
+        for (place, operand) in instruction.operands.iter().enumerate() {
+            let stride = STRIDES[place % STRIDES.len()];
+            let fraction = |kernel: &mut Self, offset: u32| {
+                kernel.compute(
+                    32,
+                    "mad.lo.u32",
+                    &format!("%tick, {stride:#x}, {offset:#x}"),
+                )
+            };
+            let (count, words) = (
+                instruction.variants(place, executions),
+                operand.registers.words(),
+            );
+            let variant = |variant| {
+                let offset = variant_offset(variant, count);
+                match operand.values {
+                    Values::Uniform => {
+                        let factor = uniform_factor(place, variant);
+                        self.compute(32, "mul.lo.u32", &format!("%tick, {factor:#x}"))
+                    }
+                    Values::Address(at) => {
+                        let fraction = fraction(self, offset);
+                        self.address(at, &fraction)
+                    }
+                    Values::Tile(_) => {
+                        let fraction = fraction(self, offset);
+                        self.descriptor(&fraction)
+                    }
+                    Values::Bits(_) | Values::Float(_) => {
+                        self.drawn(operand, &scales[place], sources + variant * words)
+                    }
+                }
+            };
+            operands.push(Vec::from_iter((0..count).map(variant)));
+            sources += count * words;
+        }
+        operands
+    }
+
+    fn scale(&mut self, float: Float, fraction: &str, earlier: &[String]) -> String {
+        let scale = self.compute(32, "mul.hi.u32", &format!("{fraction}, {}", float.choices));
+        self.emit(&format!("add.s32 {scale}, {scale}, {};", float.from));
+        for (times, other) in float.follows.iter().zip(earlier) {
+            if *times != 0 {
+                self.emit(&format!("mad.lo.s32 {scale}, {other}, {times}, {scale};"));
+            }
+        }
+        if float.follows != [0, 0] {
+            let (lowest, highest) = (float.format.lowest(), float.format.highest());
+            self.emit(&format!(
+                "max.s32 {scale}, {scale}, {lowest};\nmin.s32 {scale}, {scale}, {highest};"
+            ));
+        }
+        scale
+    }
+
+    fn exponents(&mut self, float: Float, scale: &str) -> String {
+        let (unit, bias) = (float.unit(), float.format.bias().cast_unsigned());
+        self.compute(
+            32,
+            "mad.lo.u32",
+            &format!("{scale}, {unit:#x}, {:#x}", bias * unit),
+        )
+    }
+
+    fn float_word(&mut self, float: Float, exponents: &str, hash: &str) -> String {
+        let drawn = self.compute(32, "and.b32", &format!("{hash}, {:#x}", float.mask()));
+        self.compute(32, "add.u32", &format!("{drawn}, {exponents}"))
+    }
+
+    /// An operand made from the hashes, starting with the step's word number `source`.
+    fn drawn(&mut self, operand: &Operand, exponents: &str, source: usize) -> String {
+        let bits = operand.registers.bits;
+        let word = |index: usize| {
+            let hash = format!("%h{}", source_chain(source + index, self.family.chains));
+            match operand.values {
+                Values::Float(float) if bits < 64 || index % 2 == 1 => {
+                    self.float_word(float, exponents, &hash)
+                }
+                Values::Bits(mask) if mask != u32::MAX => {
+                    self.compute(32, "and.b32", &format!("{hash}, {mask:#x}"))
+                }
+                _ => hash,
+            }
+        };
+        let words = Vec::from_iter((0..operand.registers.words()).map(word));
+        let register = |words: &[String]| match bits {
+            16 => self.compute(16, "cvt.u16.u32", &words[0]),
+            32 => words[0].clone(),
+            _ => self.compute(64, "mov.b64", &vector(words)),
+        };
+        vector(&Vec::from_iter(
+            words.chunks(bits.div_ceil(32) as usize).map(register),
+        ))
+    }
+
+    fn row(&mut self, space: Space, row_bytes: u32, fraction: &str) -> String {
+        let rows = self.compute(32, "div.u32", &format!("{}, {row_bytes}", capacity(space)));
+        self.compute(32, "mul.hi.u32", &format!("{fraction}, {rows}"))
+    }
+
+    fn address(&mut self, place: Place, fraction: &str) -> String {
+        let (slots, bytes) = (place.slots(self.family.threads), place.bytes);
+        let slot = self.row(place.space, slots * bytes, fraction);
+        if slots > 1 {
+            let thread = if slots == WARP { "%lane" } else { "%thread" };
+            self.emit(&format!(
+                "and.b32 %t0, {slot}, 31;
+                xor.b32 %t0, %t0, {thread};
+                mad.lo.u32 {slot}, {slot}, {slots}, %t0;"
+            ));
+        }
+        let base = match place.space {
+            Space::Shared => "%shared".into(),
+            Space::Constant => self.compute(32, "mov.u32", "constants"),
+            Space::Local => self.compute(32, "mov.u32", "local_memory"),
+            Space::NearTable | Space::Table => "%rd_table".into(),
+            Space::Scratch => "%rd_scratch".into(),
+        };
+        let operands = format!("{slot}, {bytes}, {base}");
+        match place.space.is_global() {
+            true => self.compute(64, "mad.wide.u32", &operands),
+            false => self.compute(32, "mad.lo.u32", &operands),
+        }
+    }
+
+    fn descriptor(&mut self, fraction: &str) -> String {
+        let tile = self.row(Space::Shared, TILE_BYTES, fraction);
+        self.emit(&format!(
+            "mad.lo.u32 {tile}, {tile}, {TILE_BYTES}, %shared;\nbfe.u32 {tile}, {tile}, 4, 14;"
+        ));
+        let start = self.compute(64, "cvt.u64.u32", &tile);
+        self.compute(64, "or.b64", &format!("{start}, {TILE_STRIDES:#x}"))
+    }
+}
+
+/// In bytes, as a register or a number.
+fn capacity(space: Space) -> String {
+    match space {
+        Space::Shared => "%shared_bytes".into(),
+        Space::Constant => Space::CONSTANT_BYTES.to_string(),
+        Space::Local => Space::LOCAL_BYTES.to_string(),
+        Space::NearTable => Space::NEAR_TABLE_BYTES.to_string(),
+        Space::Table => "%table_bytes".into(),
+        Space::Scratch => "%scratch_bytes".into(),
+    }
+}
