@@ -15,7 +15,9 @@ use gpunode_core::{
     job::{Profile, Selection, Test, TestResult},
     report::Report,
 };
+use nvml_wrapper::Nvml;
 use rustix::process::{Pid, Signal, kill_process};
+use serde::de::DeserializeOwned;
 
 use crate::Arguments;
 
@@ -25,33 +27,55 @@ pub(crate) struct Diag {
     pub seconds: f64,
     /// The resident MiB of the client and its workers, once a second.
     pub resident: Vec<u64>,
+    /// The GPU's power as a share of its limit, ten times a second.
+    pub power: Vec<f64>,
+}
+
+/// What to do to a run besides timing it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Treatment {
+    None,
+    InterruptAfter(Duration),
+    NoJitCache,
+    MeterPower,
 }
 
 impl Diag {
-    pub(crate) fn run(
-        arguments: &Arguments,
-        words: &[&str],
-        interrupt_after: Option<Duration>,
-    ) -> Result<Self> {
+    pub(crate) fn run(arguments: &Arguments, words: &[&str], treatment: Treatment) -> Result<Self> {
         let mut output = tempfile::tempfile()?;
         let mut command = Command::new(&arguments.gpunodectl);
         command
             .args(["diag", "--json", "--gpu", "0"])
             .args(words)
             .stdout(output.try_clone()?);
+        if treatment == Treatment::NoJitCache {
+            command.env("CUDA_CACHE_DISABLE", "1");
+        }
+        let nvml = (treatment == Treatment::MeterPower)
+            .then(Nvml::init)
+            .transpose()?;
+        let meter = nvml
+            .as_ref()
+            .map(|nvml| nvml.device_by_index(0))
+            .transpose()?;
         let mut start = Instant::now();
         let mut client = command
             .spawn()
             .with_context(|| format!("cannot run {command:?}"))?;
-        if let Some(wait) = interrupt_after {
+        if let Treatment::InterruptAfter(wait) = treatment {
             thread::sleep(wait);
             kill_process(Pid::from_child(&client), Signal::INT)?;
             start = Instant::now();
         }
-        let mut resident = Vec::new();
+        let (mut resident, mut power) = (Vec::new(), Vec::new());
         while client.try_wait()?.is_none() {
             if start.elapsed().as_secs() > resident.len() as u64 {
                 resident.push(resident_mib(client.id()));
+            }
+            if let Some(gpu) = &meter
+                && start.elapsed().as_millis() / 100 >= power.len() as u128
+            {
+                power.push(f64::from(gpu.power_usage()?) / f64::from(gpu.enforced_power_limit()?));
             }
             thread::sleep(Duration::from_millis(2));
         }
@@ -71,6 +95,7 @@ impl Diag {
             report,
             seconds,
             resident,
+            power,
         })
     }
 
@@ -111,6 +136,13 @@ impl Diag {
     pub(crate) fn result(&self, test: Test) -> Result<&TestResult> {
         let result = self.report.tests.iter().find(|result| result.name == test);
         result.with_context(|| format!("no result for {test}"))
+    }
+
+    pub(crate) fn evidence<T: DeserializeOwned>(&self, test: Test, name: &str) -> Result<T> {
+        let evidence = self.result(test)?.evidence.get(name);
+        Ok(T::deserialize(
+            evidence.with_context(|| format!("{test} has no {name}"))?,
+        )?)
     }
 
     pub(crate) fn metric(&self, test: Test, name: &str) -> Result<f64> {

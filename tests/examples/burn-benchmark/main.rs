@@ -3,6 +3,7 @@
 mod client;
 mod reference;
 mod rows;
+mod table;
 
 use std::{fs, path::PathBuf, process::ExitCode};
 
@@ -27,6 +28,9 @@ struct Arguments {
     /// The length of the burn-in
     #[arg(long, default_value = "5m")]
     burn_in: Period,
+    /// How many runs of quick to time and to watch for false alarms, each with its own seed
+    #[arg(long, default_value_t = 150, value_parser = clap::value_parser!(u32).range(1..))]
+    quick_runs: u32,
     /// The length of each matrix product's run, and of each of its references
     #[arg(long, default_value = "2s")]
     gemm: Period,
@@ -46,6 +50,9 @@ enum Row {
     Stop,
     Memory,
     Gemm,
+    Tensor,
+    Sweep,
+    Minute,
     BurnIn,
     Power,
     GpuBurn,
@@ -66,5 +73,5 @@ fn main() -> Result<ExitCode> {
             benchmark.measure(row);
         }
     }
-    Ok(ExitCode::from(u8::from(benchmark.missed > 0)))
+    Ok(ExitCode::from(u8::from(benchmark.table.missed > 0)))
 }

@@ -1,6 +1,8 @@
 //! What the hardware does with no checking, and what the peers do.
 
 use std::{
+    cell::RefCell,
+    f64::consts::TAU,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -21,11 +23,20 @@ pub(crate) enum Reference {
     /// TFLOP/s in each shape.
     Products {
         test: Test,
+        data: Data,
         shapes: Vec<Shape>,
         seconds: f64,
     },
     /// GB/s, read plus written.
     Copy,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Data {
+    /// As the `gemm-*` tests: one product of integers to two with full mantissas.
+    Mixed,
+    Integers,
+    Gaussian,
 }
 
 impl Reference {
@@ -44,13 +55,14 @@ pub(crate) fn serve(order: &str) -> Result<()> {
         Reference::Copy => copy_rate(&*device).map(|rate| vec![rate]),
         Reference::Products {
             test,
+            data,
             shapes,
             seconds,
         } => {
             let precision = Precision::of(test).context("not a matrix product")?;
             shapes
                 .into_iter()
-                .map(|shape| product_rate(&*device, precision, shape, seconds))
+                .map(|shape| product_rate(&*device, precision, data, shape, seconds))
                 .collect()
         }
     };
@@ -67,8 +79,13 @@ fn repetitions_per_second(
     seconds: f64,
     work: impl Fn() -> device::Result<()>,
 ) -> device::Result<f64> {
+    let first = device.clock();
     work()?;
     device.synchronize()?;
+    // Beside seconds of work, loading a kernel takes no time.
+    if let long @ 2.0.. = device.clock() - first {
+        return Ok(1.0 / long);
+    }
     // Like the test that it is compared with, it starts on a rested GPU.
     thread::sleep(Duration::from_millis(500));
     let (start, mut done, mut batch) = (device.clock(), 0, 1);
@@ -92,20 +109,25 @@ fn copy_rate(device: &dyn Device) -> device::Result<f64> {
     Ok(copies * 2.0 * bytes as f64 / 1e9)
 }
 
-/// The tests' mix of data, with the library's free choice of algorithm.
+/// With the library's free choice of algorithm.
 fn product_rate(
     device: &dyn Device,
     precision: Precision,
+    data: Data,
     shape: Shape,
     seconds: f64,
 ) -> device::Result<f64> {
     device.library()?;
     let random = &mut fastrand::Rng::new();
-    let c = device
-        .allocate(shape.m * shape.n * precision.output().bytes())?
-        .address;
+    let held = RefCell::new(Vec::new());
+    let allocate = |bytes| -> device::Result<u64> {
+        let region = device.allocate(bytes)?;
+        held.borrow_mut().push(region);
+        Ok(region.address)
+    };
+    let c = allocate(shape.m * shape.n * precision.output().bytes())?;
     let place = |operand: &Operand| {
-        let matrix = device.allocate(operand.bytes())?.address;
+        let matrix = allocate(operand.bytes())?;
         operand.upload(device)?.lay_out(matrix, 0).map(|()| matrix)
     };
     let product = |[a, b]: [Operand; 2]| -> device::Result<Product> {
@@ -118,14 +140,32 @@ fn product_rate(
             same_order: false,
         })
     };
-    let exact = product(Operand::exact(precision, shape, random))?;
-    let full = product(Operand::full_mantissa(precision, shape, random))?;
-    let round = || {
-        [exact, full, full]
-            .into_iter()
-            .try_for_each(|product| device.multiply(product))
+    let products = match data {
+        Data::Mixed => {
+            let full = product(Operand::full_mantissa(precision, shape, random))?;
+            vec![
+                product(Operand::exact(precision, shape, random))?,
+                full,
+                full,
+            ]
+        }
+        Data::Integers => vec![product(Operand::exact(precision, shape, random))?],
+        Data::Gaussian => {
+            let gaussian =
+                || (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (TAU * random.f64()).cos();
+            vec![product(Operand::drawn(precision, shape, gaussian))?]
+        }
     };
-    Ok(repetitions_per_second(device, seconds, round)? * 3.0 * shape.operations() / 1e12)
+    let round = || {
+        products
+            .iter()
+            .try_for_each(|&product| device.multiply(product))
+    };
+    let rounds = repetitions_per_second(device, seconds, round)?;
+    held.take()
+        .into_iter()
+        .for_each(|region| device.free(region));
+    Ok(rounds * products.len() as f64 * shape.operations() / 1e12)
 }
 
 fn output_of(command: &mut Command) -> Result<String> {

@@ -4,38 +4,40 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpunode_core::{
-    burn::Shape,
+    burn::{FamilyCoverage, Shape, SweepPoint},
     job::{Test, TestResult},
 };
 use gpunode_kernels::burn::matrix::Precision;
 
 use crate::{
     Arguments, Row,
-    client::Diag,
-    reference::{self, Reference},
+    client::{Diag, Treatment},
+    reference::{self, Data, Reference},
+    table::{
+        Table,
+        Target::{AtLeast, AtMost},
+    },
 };
 
-enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-use Target::{AtLeast, AtMost};
+const CUBE: Shape = Shape {
+    m: 8192,
+    n: 8192,
+    k: 8192,
+};
 
 pub(crate) struct Benchmark<'a> {
     arguments: &'a Arguments,
     /// Later rows take their figures from it, if it ran.
     burn_in: Option<Diag>,
-    pub missed: usize,
+    pub table: Table,
 }
 
 impl<'a> Benchmark<'a> {
     pub(crate) fn new(arguments: &'a Arguments) -> Self {
-        println!("{:<40} {:>9} {:>9}         from", "", "figure", "target");
         Self {
             arguments,
             burn_in: None,
-            missed: 0,
+            table: Table::new(),
         }
     }
 
@@ -51,59 +53,162 @@ impl<'a> Benchmark<'a> {
                     .filter(|&&test| Precision::of(test).is_some())
                 {
                     let measured = self.gemm(test);
-                    self.note_failure(test.word(), measured);
+                    self.table.note_failure(test.word(), measured);
                 }
                 Ok(())
             }
+            Row::Tensor => self.tensor(),
+            Row::Sweep => self.sweep(),
+            Row::Minute => self.minute(),
             Row::BurnIn => self.burn_in(),
             Row::Power => self.power(),
             Row::GpuBurn => self.gpu_burn(),
         };
-        self.note_failure(&format!("{row:?}"), measured);
-    }
-
-    fn note_failure(&mut self, name: &str, measured: Result<()>) {
-        if let Err(error) = measured {
-            self.missed += 1;
-            println!("{name:<40} NOT MEASURED: {error:#}");
-        }
-    }
-
-    fn print(&mut self, name: &str, figure: f64, target: Target, from: &str) {
-        let (met, target) = match target {
-            AtLeast(least) => (figure >= least, format!(">= {least}")),
-            AtMost(most) => (figure <= most, format!("<= {most}")),
-        };
-        self.missed += usize::from(!met);
-        let verdict = if met { "met" } else { "MISSED" };
-        println!("{name:<40} {figure:>9.3} {target:>9} {verdict:<7} {from}");
+        self.table.note_failure(&format!("{row:?}"), measured);
     }
 
     fn diag(&self, words: &[&str]) -> Result<Diag> {
-        Diag::run(self.arguments, words, None)?.passed()
+        Diag::run(self.arguments, words, Treatment::None)?.passed()
     }
 
     fn quick(&mut self) -> Result<()> {
-        let mut runs = [
-            self.diag(&["quick"])?,
-            self.diag(&["quick"])?,
-            self.diag(&["quick"])?,
-        ];
-        let times = Vec::from_iter(runs.iter().map(|run| format!("{:.2}", run.seconds)));
+        let run = |treatment| Diag::run(self.arguments, &["quick"], treatment);
+        let runs = (0..self.arguments.quick_runs).map(|_| run(Treatment::None));
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
+        let cold = run(Treatment::NoJitCache)?.passed()?;
+        let alarms = Vec::from_iter(runs.iter().flat_map(Diag::alarms).map(|one| &one.detail));
+        let from = format!("{} runs {alarms:?}", runs.len());
+        self.table.print(
+            "diag quick, alarms",
+            alarms.len() as f64,
+            AtMost(0.0),
+            &from,
+        );
+
         runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
-        let gpu = &runs[0].report.gpus.first().context("no GPU")?.name;
-        let from = format!("median of {} on an {gpu}", times.join(", "));
-        self.print("diag quick, seconds", runs[1].seconds, AtMost(2.0), &from);
+        let [fastest, median, ninth_decile] =
+            [0, 5, 9].map(|tenths| runs[runs.len() * tenths / 10].seconds);
+        let gpu = &cold.report.gpus.first().context("no GPU")?.name;
+        let from = format!(
+            "median on an {gpu}; fastest {fastest:.2}, nine in ten under {ninth_decile:.2}"
+        );
+        let most = if gpu.contains("H200") { 1.4 } else { 1.2 };
+        self.table
+            .print("diag quick, seconds", median, AtMost(most), &from);
+        self.table.print(
+            "diag quick with no JIT cache, seconds",
+            cold.seconds,
+            AtMost(3.0),
+            "one run",
+        );
+
+        let families: Vec<FamilyCoverage> = cold.evidence(Test::Sm, "families")?;
+        for (name, is_wgmma, least) in [("results", false, 21.0), ("wgmma sums", true, 17.0)] {
+            let these = families
+                .iter()
+                .filter(|one| (one.family == "warpgroup-tensor") == is_wgmma);
+            if let Some(fewest) = these.min_by_key(|one| one.fewest_results) {
+                let (name, figure) = (
+                    format!("log2 {name} an instruction and SM"),
+                    (fewest.fewest_results as f64).log2(),
+                );
+                self.table.print(
+                    &name,
+                    figure,
+                    AtLeast(least),
+                    &format!("the fewest, in {}", fewest.family),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn tensor(&mut self) -> Result<()> {
+        let diag = self.diag(&["tensor", "--duration", &self.arguments.gemm.to_string()])?;
+        let rate = diag.metric(Test::Tensor, "tflops")?;
+        let bare = Reference::Products {
+            test: Test::GemmBf16,
+            data: Data::Gaussian,
+            shapes: vec![CUBE],
+            seconds: self.arguments.gemm.0.as_secs_f64(),
+        }
+        .measure()?[0];
+        let from = format!("{rate:.1} / {bare:.1} at 8192 cubed, on Gaussian data");
+        self.table.print(
+            "tensor / bare cuBLAS in BF16",
+            rate / bare,
+            AtLeast(1.0),
+            &from,
+        );
+        Ok(())
+    }
+
+    fn sweep(&mut self) -> Result<()> {
+        let diag = self.diag(&["sweep"])?;
+        let mut points: Vec<SweepPoint> = diag.evidence(Test::Sweep, "sweep")?;
+        points.retain(|point| point.shape.operations() >= CUBE.operations());
+        let bare = Reference::Products {
+            test: Test::GemmFp64,
+            data: Data::Integers,
+            shapes: points.iter().map(|point| point.shape).collect(),
+            seconds: 0.1,
+        }
+        .measure()?;
+        for (point, bare) in points.iter().zip(bare) {
+            let (name, rate) = (
+                format!("sweep {} / bare cuBLAS", point.shape),
+                point.verified_tflops,
+            );
+            self.table.print(
+                &name,
+                rate / bare,
+                AtLeast(0.9),
+                &format!("{rate:.1} / {bare:.1}"),
+            );
+        }
+        Ok(())
+    }
+
+    /// A short burn-in, in which the gaps between the tests weigh most.
+    fn minute(&mut self) -> Result<()> {
+        let words = ["burn-in", "--duration", "60s"];
+        let mut diag = Diag::run(self.arguments, &words, Treatment::MeterPower)?.passed()?;
+        diag.power.sort_by(f64::total_cmp);
+        let median = *diag
+            .power
+            .get(diag.power.len() / 2)
+            .context("no power readings")?;
+        let near_limit = diag.power.iter().filter(|&&share| share >= 0.97).count();
+        let from = format!(
+            "{near_limit} of {} readings reach it, in {:.1} s",
+            diag.power.len(),
+            diag.seconds
+        );
+        self.table.print(
+            "60 s burn-in, median power / limit",
+            median,
+            AtLeast(0.97),
+            &from,
+        );
+        let swept = diag.metric(Test::Sweep, "bytes_tested")?;
+        let share = swept / diag.metric(Test::Memory, "bytes_tested")?;
+        self.table.print(
+            "its sweep, share of the free memory",
+            share,
+            AtLeast(0.89),
+            "a tenth is left to cuBLAS",
+        );
         Ok(())
     }
 
     fn standard(&mut self) -> Result<()> {
         let diag = self.diag(&["standard"])?;
         let from = format!("{} results", diag.report.tests.len());
-        self.print("diag standard, seconds", diag.seconds, AtMost(60.0), &from);
+        self.table
+            .print("diag standard, seconds", diag.seconds, AtMost(20.0), &from);
         let caught = diag.metric(Test::Selftest, "caught")?;
         let injected = diag.metric(Test::Selftest, "injected")?;
-        self.print(
+        self.table.print(
             "selftest, share caught",
             caught / injected,
             AtLeast(1.0),
@@ -115,9 +220,13 @@ impl<'a> Benchmark<'a> {
     fn stop(&mut self) -> Result<()> {
         for test in [Test::Memory, Test::GemmFp64] {
             let words = [test.word(), "--duration", "1m"];
-            let diag = Diag::run(self.arguments, &words, Some(Duration::from_secs(3)))?;
+            let diag = Diag::run(
+                self.arguments,
+                &words,
+                Treatment::InterruptAfter(Duration::from_secs(3)),
+            )?;
             ensure!(diag.result(test)?.interrupted, "{test} was not interrupted");
-            self.print(
+            self.table.print(
                 &format!("Ctrl-C in {test}, seconds"),
                 diag.seconds,
                 AtMost(0.5),
@@ -131,14 +240,14 @@ impl<'a> Benchmark<'a> {
         let diag = self.diag(&["memory", "--duration", "2s"])?;
         let metric = |name| diag.metric(Test::Memory, name);
         let (rate, copy) = (metric("gb_per_s")?, Reference::Copy.measure()?[0]);
-        self.print(
+        self.table.print(
             "memory / device copy",
             rate / copy,
             AtLeast(0.95),
             &format!("{rate:.0} / {copy:.0} GB/s"),
         );
         let from = format!("{:.0} bytes", metric("bytes_tested")?);
-        self.print(
+        self.table.print(
             "memory, share of free",
             metric("share_of_free_memory")?,
             AtLeast(0.99),
@@ -150,7 +259,7 @@ impl<'a> Benchmark<'a> {
         let theirs = reference::cuda_memtest(
             program.with_context(|| format!("no --cuda-memtest; ours take {ours:.3} s"))?,
         )?;
-        self.print(
+        self.table.print(
             "moving inversions, times faster",
             theirs / ours,
             AtLeast(150.0),
@@ -170,14 +279,8 @@ impl<'a> Benchmark<'a> {
         let rate = diag.metric(test, "tflops")?;
         let bare = Reference::Products {
             test,
-            shapes: vec![
-                own,
-                Shape {
-                    m: 8192,
-                    n: 8192,
-                    k: 8192,
-                },
-            ],
+            data: Data::Mixed,
+            shapes: vec![own, CUBE],
             // As long as the test worked, since a GPU slows as it warms.
             seconds: diag.metric(test, "operations_verified")? / rate / 1e12,
         }
@@ -186,8 +289,8 @@ impl<'a> Benchmark<'a> {
             "{rate:.1} / {:.1} at {own} or {:.1} at 8192 cubed",
             bare[0], bare[1]
         );
-        let target = AtLeast(if test == Test::GemmFp64 { 0.98 } else { 0.95 });
-        self.print(
+        let target = AtLeast(if test == Test::GemmFp64 { 0.985 } else { 0.95 });
+        self.table.print(
             &format!("{test} / bare cuBLAS"),
             rate / bare[0].max(bare[1]),
             target,
@@ -198,14 +301,19 @@ impl<'a> Benchmark<'a> {
 
     fn burn_in(&mut self) -> Result<()> {
         let length = self.arguments.burn_in.to_string();
-        let diag = Diag::run(self.arguments, &["burn-in", "--duration", &length], None)?;
+        let diag = Diag::run(
+            self.arguments,
+            &["burn-in", "--duration", &length],
+            Treatment::None,
+        )?;
         let from = format!(
             "{} results in {:.0} s",
             diag.report.tests.len(),
             diag.seconds
         );
         let alarms = diag.alarms().count();
-        self.print("burn-in, alarms", alarms as f64, AtMost(0.0), &from);
+        self.table
+            .print("burn-in, alarms", alarms as f64, AtMost(0.0), &from);
         let diag = diag.passed()?;
         let results = Vec::from_iter(&diag.report.tests);
         self.print_power(
@@ -220,7 +328,7 @@ impl<'a> Benchmark<'a> {
             .filter_map(|part| part.iter().max());
         let peaks = Vec::from_iter(peaks.copied());
         let most = peaks.iter().max().copied().unwrap_or(0);
-        self.print(
+        self.table.print(
             "burn-in, host MiB",
             most as f64,
             AtMost(2048.0),
@@ -229,7 +337,7 @@ impl<'a> Benchmark<'a> {
         let growth = diag.growth_within_tests();
         let worst = growth.iter().map(|&(_, mib)| mib).max();
         let each = Vec::from_iter(growth.iter().map(|(test, mib)| format!("{test} {mib}")));
-        self.print(
+        self.table.print(
             "burn-in, host MiB gained within a test",
             worst.context("no test ran long enough to show growth")? as f64,
             AtMost(8.0),
@@ -253,7 +361,7 @@ impl<'a> Benchmark<'a> {
             left <= 0.0
         });
         let median = middle.context("no power readings")?.0;
-        self.print(
+        self.table.print(
             &format!("{name}, median power / limit"),
             median / limit,
             AtLeast(0.97),
@@ -294,7 +402,7 @@ impl<'a> Benchmark<'a> {
             .metrics
             .get("tflops")
             .context("no rate")?;
-        self.print(
+        self.table.print(
             "gemm-fp64 / gpu_burn -d",
             ours / theirs,
             AtLeast(1.0),
