@@ -92,7 +92,7 @@ fn standard_passes_every_test_once_on_each_gpu_of_a_healthy_node() {
 #[test]
 fn a_wrong_bit_fails_its_gpu_alone_and_the_printed_command_replays_it() {
     let rig = rig(&[&[], &[DeviceFault::WrongBit(2)]]);
-    let report = diag(&rig, "gemm-fp64 pcie", 1);
+    let report = diag(&rig, "gemm-fp64 power", 1);
     let failed = result(&report, Test::GemmFp64, 1);
     assert_is(failed, Outcome::Fail, "repeats in a fresh process");
     assert_eq!(blame(failed), Some(Blame::Hardware));
@@ -101,11 +101,11 @@ fn a_wrong_bit_fails_its_gpu_alone_and_the_printed_command_replays_it() {
         SimNode::DRIVER_VERSION
     );
     assert_is(
-        result(&report, Test::Pcie, 1),
+        result(&report, Test::Power, 1),
         Outcome::Skipped,
         "gemm-fp64 failed",
     );
-    assert_is(result(&report, Test::Pcie, 0), Outcome::Pass, "");
+    assert_is(result(&report, Test::Power, 0), Outcome::Pass, "");
 
     let replay = failed
         .replay

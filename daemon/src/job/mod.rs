@@ -16,7 +16,10 @@ use gpunode_core::{
     burn::Halt,
     job::{JobPlan, JobUpdate},
 };
-use gpunode_kernels::burn::{self, device::Device};
+use gpunode_kernels::{
+    burn::{self, device::Device},
+    driver,
+};
 pub(crate) use runner::all_at_once;
 
 use crate::{Context, Stop, platform::Machine, worker::Entry};
@@ -25,6 +28,9 @@ pub(crate) const TASKS: &[Entry] = &[Entry::of::<task::Burn>(), Entry::of::<cloc
 
 /// The devices under the burn-in tests.
 pub trait Devices {
+    /// Does the slow part of `open_devices` that takes no GPU from anyone.
+    fn start_driver(&self) {}
+
     /// Opens the GPUs or MIG instances `uuids`, which are all that this worker can see.
     fn open_devices(
         &self,
@@ -39,6 +45,11 @@ pub trait Devices {
 }
 
 impl Devices for Machine {
+    fn start_driver(&self) {
+        // An error comes again when a device is opened.
+        let _ = driver::version();
+    }
+
     fn open_devices(
         &self,
         uuids: &[String],

@@ -75,7 +75,10 @@ impl Task for Burn {
     type Update = Update;
 
     fn run(self, platform: &dyn Platform, link: &Link<Update>) {
-        let nvml = start_nvml(platform);
+        let nvml = thread::scope(|scope| {
+            scope.spawn(|| platform.start_driver());
+            start_nvml(platform)
+        });
         let sensors = Sensors::new(nvml.as_ref(), &self.gpus);
         let mut versions = BTreeMap::from([("gpunode".into(), env!("CARGO_PKG_VERSION").into())]);
         let driver = nvml

@@ -4,13 +4,13 @@
 //! test, which saves a process and a context. If they do not get as far as running, a worker of the
 //! probes' own tries again, and finds whom to blame. Meanwhile the toolkits compile.
 
-use std::{collections::HashMap, sync::mpsc::Receiver};
+use std::{collections::HashMap, sync::mpsc::Receiver, thread};
 
 use gpunode_core::toolchain::{Cause, Method, Obstacle, RouteResult, RouteTable};
 use gpunode_kernels::toolchain::{Code, Suite};
 
 use super::{Routes, builds::Builds, probe::describe, toolkits};
-use crate::{Context, Stop, platform::Platform};
+use crate::{Context, Stop, platform::Platform, survey::join};
 
 /// What a test's worker has learnt, under the UUID by which CUDA knows its device.
 pub(crate) type Finding = (String, RouteTable);
@@ -58,8 +58,11 @@ pub(crate) fn run_driver_route(
     let device = platform.open_for_probes().ok()?;
     let mut table = describe(platform, device.as_ref());
     report(&table);
-    let program = device.load(&Code::Embedded).ok()?;
-    let (suite, mut families) = (Suite::kernels(seed), Vec::new());
+    let (program, suite) = thread::scope(|scope| {
+        let suite = scope.spawn(|| Suite::kernels(seed));
+        (device.load(&Code::Embedded), join(suite))
+    });
+    let (program, mut families) = (program.ok()?, Vec::new());
     gpu_is_free.recv().ok()?;
     let failure = suite.run(program.as_ref(), &mut families, || false).err();
     let clean = failure.is_none().then_some(());

@@ -15,6 +15,8 @@ const SMALLEST_ORDER: u64 = 128;
 /// Keeps each panel of an odd matrix aligned.
 const FEWEST_ROWS: u64 = 32;
 
+/// Each panel reads all of B, so thinner ones would wait for the memory.
+const PANEL_SECONDS: f64 = 2.0 * BATCH_SECONDS;
 /// The part of the time that is left which one growing shape may take.
 const MOST_OF_THE_REST: f64 = 0.5;
 
@@ -227,7 +229,7 @@ impl<'a> Sweep<'a> {
 
     /// Of the rows that are `left`, and never so many that only a sliver remains.
     fn panel_rows(&self, shape: Shape, left: u64) -> u64 {
-        let rows = (self.rate * BATCH_SECONDS / (2 * shape.n * shape.k) as f64) as u64;
+        let rows = (self.rate * PANEL_SECONDS / (2 * shape.n * shape.k) as f64) as u64;
         // Whole tiles where there is room for them.
         let tile = if rows >= 128 { 128 } else { FEWEST_ROWS };
         let rows = (rows - rows % tile).max(FEWEST_ROWS);

@@ -54,6 +54,8 @@ impl CudaDevice {
     pub fn open() -> Result<Self, CudaError> {
         let context = driver::open(0)?;
         let (major, minor) = context.compute_capability()?;
+        // The first allocation sets up a pool, which here can overlap with a test. An error comes again.
+        drop(context.default_stream().alloc_zeros::<u32>(1));
         Ok(Self {
             context,
             architecture: (major * 10 + minor).cast_unsigned(),
