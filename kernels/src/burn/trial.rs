@@ -200,8 +200,9 @@ impl<'a> Allocation<'a> {
     /// As much of `share` of the free memory as the driver will give in one piece.
     pub(super) fn most(device: &'a dyn Device, share: f64) -> Result<Self> {
         let (free, total) = (device.free_bytes()?, device.facts().memory_bytes);
-        let mut bytes = (free as f64 * share) as u64;
-        let mut less = free >> 13;
+        // The driver never gives all that it calls free, and after a refusal wipes the memory again.
+        let mut less = free >> 11;
+        let mut bytes = ((free as f64 * share) as u64).min(free - less);
         while bytes > total / 4 {
             match Self::new(device, bytes - bytes % Region::ALIGNMENT) {
                 Err(Halt::Cuda {
