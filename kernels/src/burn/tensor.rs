@@ -1,6 +1,6 @@
 //! `tensor`: our own matrix kernel at the tensor cores' full rate.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use gpunode_core::burn::Halt;
 
@@ -20,6 +20,8 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     }
     let mut multiplier = Multiplier::new(trial, &engines)?;
     let (mut pacer, mut seen) = (Pacer::new(FIRST_BATCH_ROUNDS), BTreeSet::new());
+    // With an empty JIT cache, compiling can take longer than a short test was given.
+    trial.step.duration += Duration::from_secs_f64(trial.seconds());
     trial.start_work()?;
     while seen.is_empty() || !trial.time_is_up() {
         let rounds = pacer.units().min(u32::MAX.into());
