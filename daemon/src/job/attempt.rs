@@ -36,8 +36,8 @@ pub(super) struct Attempt<'a> {
     pub seed: u64,
     /// Only `shmoo` locks them.
     pub clocks: Option<Clocks>,
-    /// Where to send the probes' findings, if the first worker is to run those too.
-    pub probes: Option<&'a Sender<toolchain::Finding>>,
+    /// Where to send the probes' tables, if the first worker is to run those too.
+    pub probes: Option<&'a Sender<toolchain::DeviceTable>>,
     pub stop: &'a Stop,
 }
 
@@ -106,7 +106,7 @@ impl Attempt<'_> {
         &self,
         steps: &[Step],
         left_out: &[LeftOut],
-        probes: Option<&Sender<toolchain::Finding>>,
+        probes: Option<&Sender<toolchain::DeviceTable>>,
     ) -> Vec<Run> {
         let (task, mut launch) = self.order(steps, left_out, probes.is_some());
         let jit_cache = JitCache::within(&self.context.platform.path("/tmp"));

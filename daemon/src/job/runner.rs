@@ -17,7 +17,7 @@ use super::{attempt::Attempt, progress::Progress, shmoo};
 use crate::{
     Context, Stop, own, reservation,
     survey::join,
-    toolchain::{self, Finding, HeadStart, Routes},
+    toolchain::{self, DeviceTable, HeadStart, Routes},
 };
 
 pub(super) struct Runner<'a> {
@@ -136,11 +136,9 @@ impl<'a> Runner<'a> {
         let step_of = |test| self.steps.iter().find(|step| step.test == test);
         let (context, cuda) = (self.context, self.plan.request.cuda.as_deref());
         thread::scope(|scope| {
-            let (probes, findings) = mpsc::channel();
+            let (probes, tables) = mpsc::channel();
             let head_start = step_of(Test::Toolchain).map(|step| {
-                scope.spawn(move || {
-                    HeadStart::make(context, routes(step), cuda, findings, self.stop)
-                })
+                scope.spawn(move || HeadStart::make(context, routes(step), cuda, tables, self.stop))
             });
             if step_of(Test::Mpi).is_some() {
                 scope.spawn(|| self.report(toolchain::run_mpi(context, self.plan, self.stop)));
@@ -246,7 +244,7 @@ impl<'a> Runner<'a> {
         steps.into_iter().filter(runs_alone).collect()
     }
 
-    fn test_alone(&self, gpu: &'a Gpu, probes: Option<&Sender<Finding>>) -> Tested<'a> {
+    fn test_alone(&self, gpu: &'a Gpu, probes: Option<&Sender<DeviceTable>>) -> Tested<'a> {
         let steps = &self.steps_of(gpu);
         let barred = if gpu.busy {
             Some(Barred::Interrupted(
@@ -278,7 +276,7 @@ impl<'a> Runner<'a> {
         &self,
         target: Target<'_>,
         mut steps: &[Step],
-        mut probes: Option<&Sender<Finding>>,
+        mut probes: Option<&Sender<DeviceTable>>,
         mut barred: Option<Barred>,
         held: &mut Vec<TestResult>,
     ) -> Option<Barred> {

@@ -12,8 +12,8 @@ use gpunode_kernels::toolchain::{Code, Suite};
 use super::{Routes, builds::Builds, probe::describe, toolkits};
 use crate::{Context, Stop, platform::Platform, survey::join};
 
-/// What a test's worker has learnt, under the UUID by which CUDA knows its device.
-pub(crate) type Finding = (String, RouteTable);
+/// A table from a test's worker, under the UUID by which CUDA knows its device.
+pub(crate) type DeviceTable = (String, RouteTable);
 
 pub(crate) struct HeadStart {
     pub(super) builds: Result<Builds, Obstacle>,
@@ -21,12 +21,12 @@ pub(crate) struct HeadStart {
 }
 
 impl HeadStart {
-    /// Finds the toolkits, and compiles for each architecture that comes, until `findings` ends.
+    /// Finds the toolkits, and compiles for each architecture that comes, until `reported` ends.
     pub(crate) fn make(
         context: &Context,
         routes: Routes,
         cuda: Option<&str>,
-        findings: Receiver<Finding>,
+        reported: Receiver<DeviceTable>,
         stop: &Stop,
     ) -> Self {
         let found = match routes {
@@ -34,7 +34,7 @@ impl HeadStart {
             Routes::All => toolkits::find(context, cuda, stop),
         };
         let (mut builds, mut tables) = (found.map(Builds::new), HashMap::new());
-        for (device, table) in findings {
+        for (device, table) in reported {
             if let Ok(builds) = &mut builds {
                 // An obstacle is met again, and reported, when the code is needed.
                 let _ = builds.compile_for(context, &[&table], stop);

@@ -27,7 +27,7 @@ use gpunode_kernels::{
 };
 use serde_json::json;
 
-pub(crate) use head_start::{Finding, HeadStart, run_driver_route};
+pub(crate) use head_start::{DeviceTable, HeadStart, run_driver_route};
 pub(crate) use mpi::run as run_mpi;
 pub(crate) use toolkits::versions as toolkit_versions;
 

@@ -58,28 +58,12 @@ impl Engine {
 
     /// What a block multiplies in a round, and how many times over.
     fn product(self) -> (Shape, u64) {
-        let (order, repeats) = match self {
-            Self::Hopper => {
-                return (
-                    Shape {
-                        m: 128,
-                        n: 256,
-                        k: 256,
-                    },
-                    1,
-                );
-            }
-            Self::Ampere | Self::Turing | Self::Volta => (32, 16),
-            Self::Scalar => (32, 1),
+        let (m, k, repeats) = match self {
+            Self::Hopper => (128, 256, 1),
+            Self::Ampere | Self::Turing | Self::Volta => (32, 32, 16),
+            Self::Scalar => (32, 32, 1),
         };
-        (
-            Shape {
-                m: order,
-                n: 256,
-                k: order,
-            },
-            repeats,
-        )
+        (Shape { m, n: 256, k }, repeats)
     }
 
     pub fn operations_per_round(self) -> f64 {

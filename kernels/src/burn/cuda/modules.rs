@@ -133,15 +133,17 @@ impl Drop for Modules {
 
 impl Shared {
     fn get(&self, program: Program) -> Result<Module> {
-        let cell = Arc::clone(locked(&self.modules).entry(program).or_default());
-        match cell.get_or_init(|| self.load(program)) {
+        let load_once = || {
+            let cell = Arc::clone(locked(&self.modules).entry(program).or_default());
+            cell.get_or_init(|| self.load(program)).clone()
+        };
+        match load_once() {
             // A test may have held all the memory at the time.
             Err(halt) if halt.is_interruption() => {
                 locked(&self.modules).remove(&program);
-                let cell = Arc::clone(locked(&self.modules).entry(program).or_default());
-                cell.get_or_init(|| self.load(program)).clone()
+                load_once()
             }
-            loaded => loaded.clone(),
+            loaded => loaded,
         }
     }
 
