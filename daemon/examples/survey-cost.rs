@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::Result;
 use gpunode_core::{
-    checks::{Memory, Occasion},
     config::Config,
+    rules::{Occasion, RuleEngine},
 };
 use gpunoded::{Context, Stop, clock, platform::Machine, survey, worker};
 
@@ -24,15 +24,15 @@ fn main() -> Result<ExitCode> {
         (Occasion::Brief, 7),
         (Occasion::Alone, 7),
     ] {
-        let mut memory = Memory::default();
+        let mut engine = RuleEngine::default();
         if occasion == Occasion::Poll {
-            look(&context, &mut memory, Occasion::Thorough);
+            look(&context, &mut engine, Occasion::Thorough);
         }
         let cpu_before = cpu_time()?;
         let mut times: Vec<Duration> = (0..rounds)
             .map(|_| match occasion {
-                Occasion::Poll => look(&context, &mut memory, occasion),
-                _ => look(&context, &mut Memory::default(), occasion),
+                Occasion::Poll => look(&context, &mut engine, occasion),
+                _ => look(&context, &mut RuleEngine::default(), occasion),
             })
             .collect();
         let cpu = (cpu_time()? - cpu_before) / rounds;
@@ -45,11 +45,11 @@ fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn look(context: &Context, memory: &mut Memory, occasion: Occasion) -> Duration {
+fn look(context: &Context, engine: &mut RuleEngine, occasion: Occasion) -> Duration {
     let start = Instant::now();
-    let request = memory.request(occasion, &context.config, clock::now());
+    let request = engine.request(occasion, &context.config, clock::now());
     let survey = survey::take(context, &request, &Stop::default());
-    memory.assess(&survey, &context.config, clock::now());
+    engine.assess(&survey, &context.config, clock::now());
     start.elapsed()
 }
 

@@ -6,11 +6,11 @@ use std::{
 };
 
 use gpunode_core::{
-    checks::{Occasion, Survey, SurveyRequest},
     gpu::Gpu,
-    job::{JobPlan, JobRequest, JobUpdate},
     node::{Command, Effect, Event, Refusal, Role, State, Stored},
     report::Report,
+    rules::{Occasion, Survey, SurveyRequest},
+    run::{RunPlan, RunRequest, RunUpdate},
     scheduler::visible_to_job,
 };
 
@@ -45,7 +45,7 @@ pub(crate) fn check_despite_pause(context: &Context, stop: &Stop) -> Report {
 /// Runs the tests of `request`; `on_progress` gets the share done and what is being done.
 pub fn diag(
     context: &Context,
-    mut request: JobRequest,
+    mut request: RunRequest,
     stop: &Stop,
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) -> Result<Report, Refusal> {
@@ -54,10 +54,10 @@ pub fn diag(
     if request.gpus.is_empty() && request.needs_gpu() {
         request.gpus = gpus_of_batch_job(&state.report().gpus)?;
     }
-    let (answer, effects) = state.obey(Command::StartJob(request), "", clock::now());
+    let (answer, effects) = state.apply_command(Command::StartRun(request), "", clock::now());
     answer?;
     let plan = effects.into_iter().find_map(|effect| match effect {
-        Effect::StartJob(plan) => Some(plan),
+        Effect::StartRun(plan) => Some(plan),
         _ => None,
     });
     let survey = thread::scope(|scope| {
@@ -78,9 +78,9 @@ pub fn diag(
     });
     take_in(&mut state, survey, stop);
     if plan.is_some() {
-        state.step(Event::JobEnded, clock::now());
+        state.step(Event::RunEnded, clock::now());
     }
-    let finished = state.job_status(0).and_then(|status| status.report);
+    let finished = state.run_status(0).and_then(|status| status.report);
     let mut report = finished.unwrap_or_else(|| state.report());
     // The reports of a Slurm job are matched against Slurm's list of nodes.
     if let Ok(name) = std::env::var("SLURMD_NODENAME") {
@@ -91,19 +91,19 @@ pub fn diag(
 
 fn run_tests(
     context: &Context,
-    plan: &JobPlan,
+    plan: &RunPlan,
     state: &mut State,
     stop: &Stop,
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) {
     let shared = Mutex::new(state);
     job::run(context, plan, stop, &|update| match update {
-        JobUpdate::Progress { done, doing } => on_progress(done, &doing),
+        RunUpdate::Progress { done, doing } => on_progress(done, &doing),
         result => drop(
             shared
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .step(Event::Job(result), clock::now()),
+                .step(Event::Run(result), clock::now()),
         ),
     });
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use gpunode_core::{burn::Step, job::Test};
+use gpunode_core::{burn::Step, catalogue::Test};
 use gpunode_kernels::{
     burn,
     toolchain::{Code, CudaDevice, Device, Suite},

@@ -6,7 +6,7 @@ use std::{cell::Cell, time::Duration};
 
 use gpunode_core::{
     burn::{FaultyUnit, Halt, Measurement, Mismatch, Step},
-    job::Test,
+    catalogue::Test,
 };
 use gpunode_kernels::burn::{self, Pulse, chains::FAMILIES, device::Result};
 use gpunode_sim::{

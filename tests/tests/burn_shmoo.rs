@@ -7,8 +7,8 @@ mod rig;
 use std::process::{Child, Stdio};
 
 use gpunode_core::{
+    catalogue::Test,
     finding::{Clears, Outcome},
-    job::Test,
 };
 use gpunode_sim::{
     cpu_device::DeviceFault,

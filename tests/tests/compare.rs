@@ -9,8 +9,8 @@ use std::fs::{self, File};
 
 use fleet::{Fleet, alter, lines, results_of};
 use gpunode_core::{
+    catalogue::Test,
     fleet::{Comparison, Kind, wrap},
-    job::Test,
     report::{Report, Verdict},
 };
 use gpunode_sim::node::SimNode;

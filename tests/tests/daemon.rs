@@ -9,8 +9,8 @@ use std::{
 };
 
 use gpunode_core::{
+    catalogue::Test,
     finding::Outcome,
-    job::Test,
     report::{DrainedBy, Report, Verdict},
 };
 use gpunode_sim::stage::eventually;

@@ -7,9 +7,9 @@ use std::{fs, path::Path, process::Command};
 
 use findings::{Findings, OnGpu::Node};
 use gpunode_core::{
-    checks::devices::{DeviceFile, Found},
     finding::Outcome::*,
     report::Verdict,
+    rules::devices::{DeviceFile, Found},
 };
 use gpunoded::{
     platform::{Machine, Platform},

@@ -6,7 +6,7 @@ mod rig;
 
 use std::fs;
 
-use gpunode_core::{finding::Outcome, job::TestResult};
+use gpunode_core::{finding::Outcome, run::TestResult};
 use gpunode_sim::stage::eventually;
 use rig::{Rig, Run};
 

@@ -13,8 +13,8 @@ use std::{
 
 use gpunode_core::{
     finding::Outcome::{self, Fail, Pass, Skipped, Unknown, Warn},
-    job::TestResult,
     report::{Report, Verdict},
+    run::TestResult,
 };
 use gpunode_sim::{cpu_device::DeviceFault, node::SimNode, stage::eventually};
 use gpunoded::platform::Platform;

@@ -5,12 +5,12 @@ mod rig;
 
 use findings::{Findings, OnGpu::*};
 use gpunode_core::{
-    checks::{ChangeKind, Inventory},
     finding::Outcome::*,
     report::{
         Report,
         Verdict::{Degraded, Drained, Healthy},
     },
+    rules::{ChangeKind, Inventory},
 };
 use gpunode_sim::node::SimNode;
 use rig::Rig;

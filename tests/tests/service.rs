@@ -9,7 +9,7 @@ use std::{
 
 use gpunode_core::{
     history::Entry,
-    node::JobList,
+    node::ScheduleListing,
     report::{DrainedBy, Verdict},
     toolchain::Method,
 };
@@ -189,7 +189,7 @@ fn a_detached_diag_is_listed_and_can_be_cancelled_and_attached_to() {
         .says("needs-prolog = false");
     rig.ctl(&["diag"]).exits(1).says("another diag is running");
 
-    let list: JobList = rig.ctl(&["jobs", "cancel", "--json"]).exits(0).json();
+    let list: ScheduleListing = rig.ctl(&["jobs", "cancel", "--json"]).exits(0).json();
     assert_eq!(list.running, None);
     assert!(
         rig.ctl(&["diag", "--attach", "--json"])

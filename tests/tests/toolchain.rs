@@ -8,8 +8,8 @@ use std::{fs, os::unix::fs::symlink, thread};
 
 use gpunode_core::{
     finding::{Blame, Outcome},
-    job::TestResult,
     report::Verdict,
+    run::TestResult,
     toolchain::{Cause, Family, Method, RouteTable, Stage},
 };
 use gpunode_sim::{

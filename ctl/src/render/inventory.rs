@@ -1,7 +1,7 @@
 //! The cards of a node, and what has changed.
 
 use gpunode_core::{
-    checks::{Inventory, InventoryCard},
+    rules::{Inventory, InventoryCard},
     text::one_line,
 };
 

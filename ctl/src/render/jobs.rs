@@ -1,10 +1,10 @@
 //! `jobs`: what ran last, and what runs next.
 
-use gpunode_core::node::{JobList, JobRow};
+use gpunode_core::node::{ScheduleListing, ScheduleRow};
 
 use super::{Clock, heading, reading, table};
 
-pub(crate) fn list(list: &JobList, clock: &Clock) -> String {
+pub(crate) fn list(list: &ScheduleListing, clock: &Clock) -> String {
     let titles = heading(&["JOB", "TESTS", "WHEN", "LAST", "NEXT"]);
     let mut text =
         table(std::iter::once(titles).chain(list.jobs.iter().map(|job| row(job, clock))));
@@ -28,7 +28,7 @@ pub(crate) fn list(list: &JobList, clock: &Clock) -> String {
     text
 }
 
-fn row(job: &JobRow, clock: &Clock) -> Vec<String> {
+fn row(job: &ScheduleRow, clock: &Clock) -> Vec<String> {
     let tests: Vec<String> = job.tests.iter().map(ToString::to_string).collect();
     let last = job.last.as_ref().map(|last| {
         let outcome = if last.interrupted {

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, iter::once};
 use gpunode_core::{
     burn::ShmooPoint,
     finding::{Check, Outcome, Subject},
-    job::TestResult,
     report::Report,
+    run::TestResult,
     text::counted,
 };
 

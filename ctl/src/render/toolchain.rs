@@ -4,7 +4,7 @@ use std::iter::once;
 
 use gpunode_core::{
     finding::Outcome,
-    job::TestResult,
+    run::TestResult,
     text::one_line,
     toolchain::{Family, RouteResult, RouteTable},
 };

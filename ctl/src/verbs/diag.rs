@@ -4,10 +4,11 @@ use std::{path::PathBuf, thread, time::Duration};
 
 use anyhow::Result;
 use gpunode_core::{
+    catalogue::{Profile, Test},
     finding::Outcome,
-    job::{JobRequest, Profile, Test, TestResult},
     own::OwnTests,
     report::Report,
+    run::{RunRequest, TestResult},
     time::Period,
 };
 use gpunoded::{
@@ -66,7 +67,7 @@ fn what_help() -> String {
 }
 
 impl Arguments {
-    fn request(&self, own: &OwnTests) -> Result<JobRequest> {
+    fn request(&self, own: &OwnTests) -> Result<RunRequest> {
         let what = self.what.iter().map(|word| own.select(word));
         let what = what
             .collect::<Result<_, _>>()
@@ -86,7 +87,7 @@ impl Arguments {
                 Err(Exit::Usage.because(format!("{path:?}: there is no such program")))
             }
         };
-        Ok(JobRequest {
+        Ok(RunRequest {
             what,
             duration: self.duration,
             gpus: self.gpus.clone(),
@@ -142,7 +143,7 @@ enum Route {
     },
 }
 
-fn choose_route(arguments: &Arguments, context: &Context, request: &JobRequest) -> Result<Route> {
+fn choose_route(arguments: &Arguments, context: &Context, request: &RunRequest) -> Result<Route> {
     let may_run_alone = !arguments.attach && !arguments.detach;
     // The daemon would leave the job's GPUs alone, since the job has claimed them.
     if may_run_alone && hook::inside_batch_job() {

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use gpunode_core::{
-    checks::Occasion,
     report::{Report, SCHEMA},
+    rules::Occasion,
 };
 use gpunoded::{alone, bus::Client};
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{burn, checks, kernel_log, schedule, scheduler, time::Period, toolchain};
+use crate::{burn, kernel_log, rules, schedule, scheduler, time::Period, toolchain};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -12,11 +12,11 @@ pub struct Config {
     pub node: Node,
     pub paths: Paths,
     pub scheduler: scheduler::Settings,
-    pub monitor: checks::Settings,
+    pub monitor: rules::Settings,
     pub kernel_log: kernel_log::Settings,
     pub faults: Faults,
     pub schedule: schedule::Settings,
-    pub jobs: BTreeMap<String, schedule::Job>,
+    pub jobs: BTreeMap<String, schedule::ScheduleEntry>,
     pub tests: burn::Settings,
     pub toolchain: toolchain::Settings,
     pub mpi: toolchain::MpiSettings,
@@ -29,7 +29,7 @@ impl Default for Config {
             node: Node::default(),
             paths: Paths::default(),
             scheduler: scheduler::Settings::default(),
-            monitor: checks::Settings::default(),
+            monitor: rules::Settings::default(),
             kernel_log: kernel_log::Settings::default(),
             faults: Faults::default(),
             schedule: schedule::Settings::default(),

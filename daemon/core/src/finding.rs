@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{job::Selection, pci::PciAddress, text::one_line, time::Period};
+use crate::{catalogue::Selection, pci::PciAddress, text::one_line, time::Period};
 
 words! {
     /// In rising order of concern.

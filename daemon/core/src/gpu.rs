@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checks::{Inventory, InventoryCard},
     finding::Subject,
     pci::PciAddress,
+    rules::{Inventory, InventoryCard},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

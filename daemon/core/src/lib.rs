@@ -8,19 +8,20 @@
 pub mod text;
 
 pub mod burn;
-pub mod checks;
+pub mod catalogue;
 pub mod config;
 pub mod finding;
 pub mod fleet;
 pub mod gpu;
 pub mod history;
-pub mod job;
 pub mod kernel_log;
 pub mod metrics;
 pub mod node;
 pub mod own;
 pub mod pci;
 pub mod report;
+pub mod rules;
+pub mod run;
 pub mod schedule;
 pub mod scheduler;
 pub mod time;

@@ -12,8 +12,8 @@ use crate::{
     burn::rate_metric,
     finding::{Outcome, Subject},
     gpu::{Gpu, Readings},
-    job::TestResult,
     report::{DrainedBy, Report, Verdict},
+    run::TestResult,
     text::one_line,
 };
 

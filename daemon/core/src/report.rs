@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     finding::{Blame, Check, Subject},
     gpu::Gpu,
-    job::TestResult,
+    run::TestResult,
     scheduler,
 };
 

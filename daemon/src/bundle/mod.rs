@@ -16,9 +16,9 @@ use gpunode_core::{
     finding::Subject,
     fleet::{machines, redact},
     history::Entry,
-    job::TestResult,
     node::Refusal,
     report::{Report, SCHEMA},
+    run::TestResult,
 };
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};

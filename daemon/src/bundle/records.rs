@@ -4,13 +4,13 @@ use std::fs;
 
 use anyhow::{Context as _, Result};
 use gpunode_core::{
-    checks::{Inventory, Occasion},
     finding::Subject,
     fleet::redact,
     history::Entry,
-    job::TestResult,
     node::Role,
     report::Report,
+    rules::{Inventory, Occasion},
+    run::TestResult,
 };
 use jiff::Timestamp;
 

@@ -3,12 +3,12 @@
 use std::{os::unix::net::UnixStream, sync::mpsc, thread, time::Duration};
 
 use gpunode_core::{
-    checks::Inventory,
     config::Paths,
     history::Entry,
-    job::JobRequest,
-    node::{JobList, JobStatus},
+    node::{RunStatus, ScheduleListing},
     report::Report,
+    rules::Inventory,
+    run::RunRequest,
 };
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
@@ -90,12 +90,12 @@ impl Client {
         self.read("Status", &())
     }
 
-    pub fn jobs(&self) -> Result<JobList, ClientError> {
+    pub fn jobs(&self) -> Result<ScheduleListing, ClientError> {
         self.read("Jobs", &())
     }
 
     /// The job with this number, or for 0 the latest `diag`.
-    pub fn job(&self, id: u64) -> Result<JobStatus, ClientError> {
+    pub fn job(&self, id: u64) -> Result<RunStatus, ClientError> {
         self.read("Job", &id)
     }
 
@@ -108,7 +108,7 @@ impl Client {
         self.read("Events", &(since.as_microsecond(), after))
     }
 
-    pub fn start_job(&self, request: &JobRequest) -> Result<u64, ClientError> {
+    pub fn start_job(&self, request: &RunRequest) -> Result<u64, ClientError> {
         self.call("StartJob", &options::encode(request))
     }
 

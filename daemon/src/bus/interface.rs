@@ -223,7 +223,7 @@ impl Node {
         options: HashMap<String, String>,
     ) -> fdo::Result<u64> {
         let request = options::decode(&tests, options).map_err(Error::InvalidArgs)?;
-        let id = self.change(&header, Command::StartJob(request)).await?;
+        let id = self.change(&header, Command::StartRun(request)).await?;
         id.parse().map_err(|_| Error::Failed(id))
     }
 
@@ -232,6 +232,6 @@ impl Node {
         #[zbus(header)] header: Header<'_>,
         job: String,
     ) -> fdo::Result<String> {
-        self.change(&header, Command::CancelJob { job }).await
+        self.change(&header, Command::CancelRun { job }).await
     }
 }

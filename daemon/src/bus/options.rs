@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use gpunode_core::{job::JobRequest, text::shorten};
+use gpunode_core::{run::RunRequest, text::shorten};
 
-pub(super) fn encode(request: &JobRequest) -> (Vec<String>, HashMap<&'static str, String>) {
+pub(super) fn encode(request: &RunRequest) -> (Vec<String>, HashMap<&'static str, String>) {
     let options = [
         (
             "duration",
@@ -36,13 +36,13 @@ pub(super) fn encode(request: &JobRequest) -> (Vec<String>, HashMap<&'static str
 pub(super) fn decode(
     tests: &[String],
     options: HashMap<String, String>,
-) -> Result<JobRequest, String> {
-    let mut request = JobRequest {
+) -> Result<RunRequest, String> {
+    let mut request = RunRequest {
         what: tests
             .iter()
             .map(|test| test.parse())
             .collect::<Result<_, _>>()?,
-        ..JobRequest::default()
+        ..RunRequest::default()
     };
     for (name, value) in options {
         match name.as_str() {
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn every_field_of_a_request_crosses_the_bus() {
-        let request = JobRequest {
+        let request = RunRequest {
             what: vec!["standard".parse().unwrap(), "shmoo".parse().unwrap()],
             duration: Some("90s".parse().unwrap()),
             gpus: vec!["0".into(), "0000:3b:00.0".into()],

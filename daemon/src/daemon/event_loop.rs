@@ -16,9 +16,9 @@ use anyhow::{Context as _, Result};
 use gpunode_core::{
     burn::tests_in,
     history::Entry,
-    job::{JobPlan, TestResult},
     kernel_log::Batch,
     node::{Command, DAMAGED_STORE, Effect, Event, Refusal, State},
+    run::{RunPlan, TestResult},
     scheduler::Claims,
 };
 use jiff::Timestamp;
@@ -106,11 +106,15 @@ impl EventLoop {
         while !stopping.is_some_and(|since| {
             (log_closed && self.state.is_quiet()) || since.elapsed() > STOP_PATIENCE
         }) {
-            match messages.recv_timeout(self.state.patience().saturating_sub(last_tick.elapsed())) {
+            match messages.recv_timeout(
+                self.state
+                    .next_tick_in()
+                    .saturating_sub(last_tick.elapsed()),
+            ) {
                 Ok(Message::Event(event)) => self.step(event),
                 Ok(Message::KernelLog(batch, _handled)) => self.step(Event::KernelLog(batch)),
                 Ok(Message::Command { command, by, reply }) => {
-                    drop(reply.try_send(self.obey(command, &by)))
+                    drop(reply.try_send(self.apply_command(command, &by)))
                 }
                 Ok(Message::Query { query, reply }) => {
                     drop(
@@ -131,7 +135,7 @@ impl EventLoop {
                 Err(_) => {}
             }
             // By the clock rather than on a timeout, which a stream of messages would put off.
-            if last_tick.elapsed() >= self.state.patience() {
+            if last_tick.elapsed() >= self.state.next_tick_in() {
                 last_tick = Instant::now();
                 self.step(Event::Tick);
             }
@@ -145,12 +149,12 @@ impl EventLoop {
         self.store_and_act(effects);
     }
 
-    fn obey(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
+    fn apply_command(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
         if command.relaxes() {
             return self.obey_if_stored(command, by);
         }
         let is_decision = matches!(command, Command::Drain { .. } | Command::Pause { .. });
-        let (answer, effects) = self.state.obey(command, by, clock::now());
+        let (answer, effects) = self.state.apply_command(command, by, clock::now());
         self.store_and_act(effects);
         let is_at_risk = is_decision && !self.store.keeps_across_reboot();
         match self.store_trouble.as_ref().filter(|_| is_at_risk) {
@@ -176,7 +180,7 @@ impl EventLoop {
             .map_err(refuse)?;
 
         let mut next = self.state.clone();
-        let (answer, effects) = next.obey(command, by, clock::now());
+        let (answer, effects) = next.apply_command(command, by, clock::now());
         let (events, results) = history_in(&effects);
         self.store
             .commit(next.stored(), &events, &results)
@@ -216,8 +220,8 @@ impl EventLoop {
                     });
                 }
                 Effect::StopSurvey => self.stop_survey.request(),
-                Effect::StartJob(plan) => self.start_job(*plan),
-                Effect::StopJob => self.stop_job.request(),
+                Effect::StartRun(plan) => self.start_job(*plan),
+                Effect::StopRun => self.stop_job.request(),
                 Effect::Record(entry) => journal::log(&entry),
                 Effect::Keep(_) => {}
                 Effect::Ready => self.publisher.service_manager.ready(),
@@ -233,7 +237,7 @@ impl EventLoop {
         }
     }
 
-    fn start_job(&mut self, mut plan: JobPlan) {
+    fn start_job(&mut self, mut plan: RunPlan) {
         // Without a history, a rate is judged against the GPU's siblings alone.
         plan.history = self
             .store
@@ -248,9 +252,9 @@ impl EventLoop {
         );
         self.in_background(move || {
             job::run(&context, &plan, &stop, &|update| {
-                drop(sender.send(Message::Event(Event::Job(update))))
+                drop(sender.send(Message::Event(Event::Run(update))))
             });
-            Event::JobEnded
+            Event::RunEnded
         });
     }
 
@@ -265,11 +269,11 @@ impl EventLoop {
 
     fn answer(&self, query: &Query) -> Result<String> {
         Ok(match *query {
-            Query::Jobs => serde_json::to_string(&self.state.job_list())?,
+            Query::Jobs => serde_json::to_string(&self.state.schedule_listing())?,
             Query::Job(id) => serde_json::to_string(
                 &self
                     .state
-                    .job_status(id)
+                    .run_status(id)
                     .context("the daemon knows of no such job")?,
             )?,
             Query::Inventory => serde_json::to_string(&self.state.inventory())?,

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpunode_core::{checks::Occasion, config::Paths, report::Verdict, scheduler::Standing};
+use gpunode_core::{config::Paths, report::Verdict, rules::Occasion, scheduler::Standing};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde::{Deserialize, Serialize};
 

@@ -8,8 +8,10 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{self, Clocks, Halt, LeftOut, Measurement, Recurrence, Run, Step, Target, Telemetry},
-    job::Test,
+    burn::{
+        self, Clocks, Halt, LeftOut, Measurement, Recurrence, Step, StepRun, Target, Telemetry,
+    },
+    catalogue::Test,
     text::one_line,
 };
 use rustix::fs::{Mode, OFlags};
@@ -43,11 +45,11 @@ pub(super) struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// Runs `steps` until one ends badly. Gives a run for each step that began, and so at least one.
-    pub(super) fn run(&self, steps: &[Step]) -> Vec<Run> {
+    pub(super) fn run(&self, steps: &[Step]) -> Vec<StepRun> {
         let kernel_log = self.follow_kernel_log();
         let mut runs = self.supervise(steps, &[], self.probes);
         let mut left_out = Vec::new();
-        let faulty = |run: &&mut Run| run.measurement.halt.as_ref().is_some_and(Halt::is_fault);
+        let faulty = |run: &&mut StepRun| run.measurement.halt.as_ref().is_some_and(Halt::is_fault);
         while let Some(run) = runs.last_mut().filter(faulty) {
             let retry = self.retry(run, &left_out);
             match burn::excuse(&run.measurement, retry.as_ref()) {
@@ -84,7 +86,7 @@ impl Attempt<'_> {
         runs
     }
 
-    fn retry(&self, failed: &Run, left_out: &[LeftOut]) -> Option<Measurement> {
+    fn retry(&self, failed: &StepRun, left_out: &[LeftOut]) -> Option<Measurement> {
         let duration = Duration::from_secs_f64(2.0 * failed.measurement.seconds + 1.0);
         let step = match failed.measurement.halt {
             // The watchdog is a setting, and each time that it fires the driver logs an Xid.
@@ -107,11 +109,11 @@ impl Attempt<'_> {
         steps: &[Step],
         left_out: &[LeftOut],
         probes: Option<&Sender<toolchain::DeviceTable>>,
-    ) -> Vec<Run> {
+    ) -> Vec<StepRun> {
         let (task, mut launch) = self.order(steps, left_out, probes.is_some());
         let jit_cache = JitCache::within(&self.context.platform.path("/tmp"));
         launch.environment.extend(jit_cache.environment());
-        let mut runs: Vec<Run> = Vec::new();
+        let mut runs: Vec<StepRun> = Vec::new();
         let mut telemetry = Telemetry::default();
         let (mut loading, mut probing, mut unproven) = (false, false, None);
         let on_update = |update| match (update, steps.get(runs.len())) {
@@ -198,8 +200,8 @@ impl Attempt<'_> {
         (task, launch)
     }
 
-    fn record(&self, step: Step, measurement: Measurement, telemetry: Telemetry) -> Run {
-        Run {
+    fn record(&self, step: Step, measurement: Measurement, telemetry: Telemetry) -> StepRun {
+        StepRun {
             step,
             seed: self.seed,
             measurement,

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 pub(crate) use clocks::restore_left_locked;
 use gpunode_core::{
     burn::Halt,
-    job::{JobPlan, JobUpdate},
+    run::{RunPlan, RunUpdate},
 };
 use gpunode_kernels::{
     burn::{self, device::Device},
@@ -62,7 +62,7 @@ impl Devices for Machine {
 }
 
 /// Gives one result for each planned test on each GPU, and returns when every worker has gone.
-pub fn run(context: &Context, plan: &JobPlan, stop: &Stop, on_update: &(dyn Fn(JobUpdate) + Sync)) {
+pub fn run(context: &Context, plan: &RunPlan, stop: &Stop, on_update: &(dyn Fn(RunUpdate) + Sync)) {
     restore_left_locked(context);
     runner::Runner::new(context, plan, stop, on_update).run();
 }

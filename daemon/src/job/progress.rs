@@ -5,17 +5,14 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use gpunode_core::{
-    burn::Step,
-    job::{JobUpdate, Test},
-};
+use gpunode_core::{burn::Step, catalogue::Test, run::RunUpdate};
 
 /// Roughly what a test takes besides its planned duration.
 const SETUP_SECONDS: f64 = 0.5;
 
 pub(super) struct Progress<'a> {
     steps: Vec<Step>,
-    on_update: &'a (dyn Fn(JobUpdate) + Sync),
+    on_update: &'a (dyn Fn(RunUpdate) + Sync),
     state: Mutex<State>,
 }
 
@@ -27,7 +24,7 @@ struct State {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn new(steps: Vec<Step>, on_update: &'a (dyn Fn(JobUpdate) + Sync)) -> Self {
+    pub(super) fn new(steps: Vec<Step>, on_update: &'a (dyn Fn(RunUpdate) + Sync)) -> Self {
         Self {
             steps,
             on_update,
@@ -58,7 +55,7 @@ impl<'a> Progress<'a> {
             .min_by(|one, other| one.0.total_cmp(&other.0))
             .unwrap_or(position);
         state.done = state.done.max(done);
-        (self.on_update)(JobUpdate::Progress {
+        (self.on_update)(RunUpdate::Progress {
             done: state.done,
             doing: test.to_string(),
         });

@@ -7,10 +7,11 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{self, Halt, Run, Step, Target},
+    burn::{self, Halt, Step, StepRun, Target},
+    catalogue::Test,
     finding::Outcome,
     gpu::Gpu,
-    job::{JobPlan, JobUpdate, Test, TestResult},
+    run::{RunPlan, RunUpdate, TestResult},
 };
 
 use super::{attempt::Attempt, progress::Progress, shmoo};
@@ -22,9 +23,9 @@ use crate::{
 
 pub(super) struct Runner<'a> {
     context: &'a Context,
-    plan: &'a JobPlan,
+    plan: &'a RunPlan,
     stop: &'a Stop,
-    on_update: &'a (dyn Fn(JobUpdate) + Sync),
+    on_update: &'a (dyn Fn(RunUpdate) + Sync),
     steps: Vec<Step>,
     progress: Progress<'a>,
 }
@@ -45,7 +46,7 @@ enum Barred {
 }
 
 impl Barred {
-    fn after(run: &Run) -> Option<Self> {
+    fn after(run: &StepRun) -> Option<Self> {
         let halt = run.measurement.halt.as_ref()?;
         if halt.is_fault() {
             Some(Self::Skipped(format!(
@@ -115,9 +116,9 @@ fn routes(toolchain: &Step) -> Routes {
 impl<'a> Runner<'a> {
     pub(super) fn new(
         context: &'a Context,
-        plan: &'a JobPlan,
+        plan: &'a RunPlan,
         stop: &'a Stop,
-        on_update: &'a (dyn Fn(JobUpdate) + Sync),
+        on_update: &'a (dyn Fn(RunUpdate) + Sync),
     ) -> Self {
         let mut steps = burn::steps(&plan.request, context.platform.time_scale());
         steps.extend(burn::own_steps(&plan.request, &context.config.tests.own));
@@ -148,7 +149,7 @@ impl<'a> Runner<'a> {
             drop(probes);
             self.finish(&tested, head_start.map(join));
         });
-        (self.on_update)(JobUpdate::Progress {
+        (self.on_update)(RunUpdate::Progress {
             done: 1.0,
             doing: "done".into(),
         });
@@ -188,7 +189,7 @@ impl<'a> Runner<'a> {
 
     fn report(&self, results: impl IntoIterator<Item = TestResult>) {
         for result in results {
-            (self.on_update)(JobUpdate::Result(Box::new(result)));
+            (self.on_update)(RunUpdate::Result(Box::new(result)));
         }
     }
 
@@ -234,7 +235,7 @@ impl<'a> Runner<'a> {
         reservation::with_gpus(self.context, &gpus, self.stop, run).map_err(Barred::Interrupted)
     }
 
-    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<Run>, Barred> {
+    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<StepRun>, Barred> {
         self.reserved(targets, |attempt| attempt.run(steps))
     }
 

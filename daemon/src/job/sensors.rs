@@ -1,6 +1,6 @@
 //! NVML inside a test's worker: readings, and whether somebody else has come to the GPU.
 
-use gpunode_core::{burn::Reading, job::Sample};
+use gpunode_core::{burn::Reading, run::Sample};
 use nvml_wrapper::{
     Device, Nvml,
     enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor},

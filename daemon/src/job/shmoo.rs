@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use gpunode_core::{
     burn::{self, Clocks, Recurrence, Step, Target},
+    catalogue::Test,
     finding::{Advice, Blame, Clears, Outcome},
-    job::{Test, TestResult},
+    run::TestResult,
 };
 
 use super::{attempt::Attempt, clocks};

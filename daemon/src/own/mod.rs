@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use gpunode_core::{
     burn::Target,
-    job::TestResult,
-    own::{self, Cutoff, Execution, OwnName, Program, Trial},
+    catalogue::OwnName,
+    own::{self, Cutoff, Execution, Program, Trial},
+    run::TestResult,
 };
 
 use crate::{

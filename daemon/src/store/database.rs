@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use gpunode_core::{finding::Outcome, history::Entry, job::TestResult, node::Stored};
+use gpunode_core::{finding::Outcome, history::Entry, node::Stored, run::TestResult};
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, Params, params};
 use serde::de::DeserializeOwned;
@@ -154,7 +154,10 @@ impl Database {
     }
 
     /// The kept passes of `tests` without series and evidence, oldest first.
-    pub(crate) fn passes(&self, tests: &[gpunode_core::job::Test]) -> Result<Vec<TestResult>> {
+    pub(crate) fn passes(
+        &self,
+        tests: &[gpunode_core::catalogue::Test],
+    ) -> Result<Vec<TestResult>> {
         let query = "SELECT json_remove(json, '$.series', '$.evidence') FROM results
                      WHERE outcome = ?1 AND test IN (SELECT value FROM json_each(?2)) ORDER BY id";
         self.rows(

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use gpunode_core::{config::Paths, history::Entry, job::TestResult, node::Stored};
+use gpunode_core::{config::Paths, history::Entry, node::Stored, run::TestResult};
 use jiff::Timestamp;
 
 use crate::files;

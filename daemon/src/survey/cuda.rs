@@ -1,6 +1,6 @@
 //! Starts CUDA as an ordinary user. It creates no context, so it takes nothing from a job.
 
-use gpunode_core::checks::survey::{CudaDevice, CudaFailure, CudaProbe, DriverFiles, Trouble};
+use gpunode_core::rules::survey::{CudaDevice, CudaFailure, CudaProbe, DriverFiles, Trouble};
 use gpunode_kernels::driver::{CudaError, CudaGpu};
 use serde::{Deserialize, Serialize};
 

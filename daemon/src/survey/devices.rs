@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use gpunode_core::checks::devices::{DeviceFile, NodeState, Repair, Role};
+use gpunode_core::rules::devices::{DeviceFile, NodeState, Repair, Role};
 use serde::Serialize;
 
 use super::{driver::driver_files, host};

@@ -8,11 +8,11 @@ use std::{
 };
 
 use gpunode_core::{
-    checks::{
+    pci::PciAddress,
+    rules::{
         devices::{NodeState, Statement, fields},
         survey::{Driver, DriverCard, DriverFiles, GpuFailure, GpuSurvey, Libraries, NvmlFailure},
     },
-    pci::PciAddress,
 };
 use serde::{Deserialize, Serialize};
 

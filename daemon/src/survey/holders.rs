@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use gpunode_core::{
-    checks::{
+    pci::PciAddress,
+    rules::{
         devices::gpu_path,
         survey::{Driver, Reading},
     },
-    pci::PciAddress,
 };
 use serde::{Deserialize, Serialize};
 

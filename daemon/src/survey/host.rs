@@ -4,11 +4,11 @@ use std::{
     collections::BTreeMap, fs, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration,
 };
 
-use gpunode_core::checks::{
+use gpunode_core::pci::PciAddress;
+use gpunode_core::rules::{
     Occasion, SurveyRequest,
     survey::{Bus, Host, Installed, PciCard, Process, Services},
 };
-use gpunode_core::pci::PciAddress;
 use serde::{Deserialize, Serialize};
 
 use super::{files, launch, processes};

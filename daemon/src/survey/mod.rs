@@ -18,7 +18,7 @@ mod toolkits;
 use std::{thread, time::Duration};
 
 use gpunode_core::{
-    checks::{
+    rules::{
         Survey, SurveyRequest,
         survey::{Driver, Trouble},
     },

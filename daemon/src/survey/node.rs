@@ -9,7 +9,7 @@ use std::{
 };
 
 use gpunode_core::{
-    checks::devices::{Access, DeviceFile, Found},
+    rules::devices::{Access, DeviceFile, Found},
     text::one_line,
 };
 use gpunode_kernels::driver::{self, CudaError, CudaGpu};

@@ -3,7 +3,7 @@
 use std::thread::{Scope, ScopedJoinHandle};
 
 use gpunode_core::{
-    checks::{SiteCheck, survey::SiteAnswer},
+    rules::{SiteCheck, survey::SiteAnswer},
     text::shorten,
 };
 

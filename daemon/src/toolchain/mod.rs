@@ -16,9 +16,10 @@ mod trials;
 use std::{ffi::OsString, time::Instant};
 
 use gpunode_core::{
+    catalogue::Test,
     finding::Outcome,
     gpu::Gpu,
-    job::{JobPlan, Test, TestResult},
+    run::{RunPlan, TestResult},
     toolchain::{self, RouteTable, Trial},
 };
 use gpunode_kernels::{
@@ -68,7 +69,7 @@ pub(crate) enum Routes {
 /// One `toolchain` result for each of `gpus` or its MIG instances. It reserves them itself.
 pub(crate) fn run(
     context: &Context,
-    plan: &JobPlan,
+    plan: &RunPlan,
     gpus: &[Gpu],
     routes: Routes,
     head_start: HeadStart,
@@ -107,7 +108,7 @@ fn skipped(gpu: &Gpu, reason: &str) -> TestResult {
     TestResult::new(Test::Toolchain, gpu.subject(), Outcome::Skipped, reason)
 }
 
-fn replay(plan: &JobPlan, trial: &Trial, routes: Routes) -> String {
+fn replay(plan: &RunPlan, trial: &Trial, routes: Routes) -> String {
     let seed = plan.seed.to_string();
     let mut words = vec!["gpunodectl", "diag", "toolchain", "--seed", &seed];
     words.extend(trial.subject.gpu.iter().flat_map(|gpu| ["--gpu", gpu]));

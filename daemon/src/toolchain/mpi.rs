@@ -8,8 +8,9 @@ use std::{
 };
 
 use gpunode_core::{
+    catalogue::Test,
     finding::Subject,
-    job::{JobPlan, Test, TestResult},
+    run::{RunPlan, TestResult},
     toolchain::{
         MpiSettings,
         mpi::{self, Exit, Trial, WORLD_SIZES},
@@ -54,7 +55,7 @@ pub(super) enum Update {
 }
 
 /// The `mpi` result.
-pub(crate) fn run(context: &Context, plan: &JobPlan, stop: &Stop) -> Vec<TestResult> {
+pub(crate) fn run(context: &Context, plan: &RunPlan, stop: &Stop) -> Vec<TestResult> {
     let start = Instant::now();
     let mut settings = context.config.mpi.clone();
     let request = &plan.request;

@@ -4,7 +4,7 @@
 //! any size in a few megabytes, and the device lays it out with a plain copy.
 
 use fastrand::Rng;
-use gpunode_core::{burn::Shape, job::Test};
+use gpunode_core::{burn::Shape, catalogue::Test};
 use half::{bf16, f16};
 
 use super::{

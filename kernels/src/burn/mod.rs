@@ -28,7 +28,7 @@ pub use cuda::open;
 use device::{Device, Engine, Program, Region, Result};
 use gpunode_core::{
     burn::{Halt, LeftOut, Measurement, Step},
-    job::Test,
+    catalogue::Test,
 };
 use matrix::Precision;
 use trial::Trial;

@@ -1,6 +1,6 @@
 //! The rate that a GPU's units could reach at their highest clock. It is shown, never judged by.
 
-use gpunode_core::job::Test;
+use gpunode_core::catalogue::Test;
 
 use super::device::Facts;
 

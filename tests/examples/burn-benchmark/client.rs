@@ -11,9 +11,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use gpunode_core::{
     burn::tests_in,
+    catalogue::{Profile, Selection, Test},
     finding::Outcome,
-    job::{Profile, Selection, Test, TestResult},
     report::Report,
+    run::TestResult,
 };
 use nvml_wrapper::Nvml;
 use rustix::process::{Pid, Signal, kill_process};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use gpunode_core::{burn::Shape, job::Test};
+use gpunode_core::{burn::Shape, catalogue::Test};
 use gpunode_kernels::burn::{
     self,
     device::{self, Device, Product},

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gpunode_core::{
     burn::{FamilyCoverage, Shape, SweepPoint},
-    job::{Test, TestResult},
+    catalogue::Test,
+    run::TestResult,
 };
 use gpunode_kernels::burn::matrix::Precision;
 

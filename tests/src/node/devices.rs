@@ -4,7 +4,7 @@
 
 use std::{fs, io, path::Path, thread, time::Duration};
 
-use gpunode_core::checks::devices::{Access, DeviceFile, Found};
+use gpunode_core::rules::devices::{Access, DeviceFile, Found};
 use gpunode_kernels::driver::{CudaError, CudaGpu};
 use gpunoded::{
     platform::Platform,

@@ -10,9 +10,10 @@ use std::{
 };
 
 use gpunode_core::{
+    catalogue::Test,
     finding::{Blame, Outcome},
-    job::{Test, TestResult},
     report::Report,
+    run::TestResult,
 };
 use gpunode_sim::{
     cpu_device::{DeviceFault, Unit},

@@ -6,10 +6,11 @@
 use fastrand::Rng;
 use gpunode_core::{
     burn::rate_metric,
+    catalogue::Test,
     finding::Outcome,
     gpu::{Gpu, Readings},
-    job::{Test, TestResult},
     report::{Report, SCHEMA, Verdict},
+    run::TestResult,
 };
 use gpunode_sim::node::SimNode;
 

@@ -2,8 +2,8 @@
 
 use gpunode_core::{
     finding::Outcome,
-    job::TestResult,
     report::{Report, Verdict},
+    run::TestResult,
 };
 use gpunode_sim::{node::SimNode, stage::Daemon};
 use rustix::process::Signal;

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, fs, thread};
 
 use gpunode_core::{
     finding::Outcome,
-    job::TestResult,
     report::{Report, Verdict},
+    run::TestResult,
 };
 use gpunode_sim::node::SimNode;
 use gpunoded::platform::Platform;

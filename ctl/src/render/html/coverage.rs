@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, iter::once};
 
 use gpunode_core::{
     burn::rate_metric,
+    catalogue::Test,
     finding::{Check, Outcome},
     fleet::significant,
-    job::{Test, TestResult},
     report::Report,
+    run::TestResult,
     text::{counted, one_line},
 };
 use maud::{Markup, html};

@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, iter::once};
 
 use gpunode_core::{
     burn::{ShmooPoint, SmMap, SweepPoint},
+    catalogue::Test,
     finding::Outcome,
     fleet::significant,
-    job::{Test, TestResult},
+    run::TestResult,
     text::counted,
 };
 use maud::{Markup, html};

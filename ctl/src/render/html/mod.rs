@@ -12,7 +12,7 @@ mod toolchain;
 mod unit;
 
 use gpunode_core::{
-    finding::Outcome, fleet::Comparison, job::Test, report::Report, text::one_line,
+    catalogue::Test, finding::Outcome, fleet::Comparison, report::Report, text::one_line,
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

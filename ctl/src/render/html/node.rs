@@ -3,8 +3,8 @@
 use gpunode_core::{
     finding::Outcome,
     gpu::Gpu,
-    job::TestResult,
     report::{FaultReport, Report},
+    run::TestResult,
     text::one_line,
 };
 use maud::{Markup, html};

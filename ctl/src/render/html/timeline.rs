@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use gpunode_core::{
     burn::rate_metric,
-    job::{Sample, Test, TestResult},
+    catalogue::Test,
+    run::{Sample, TestResult},
 };
 use maud::{Markup, html};
 

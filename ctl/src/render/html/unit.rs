@@ -2,8 +2,8 @@
 
 use gpunode_core::{
     finding::Subject,
-    job::TestResult,
     report::Report,
+    run::TestResult,
     text::{one_line, shorten},
 };
 use maud::{Markup, html};

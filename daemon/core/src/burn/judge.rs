@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry, rate_metric};
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears, Outcome},
     gpu::Gpu,
-    job::{Selection, Test, TestResult},
+    run::TestResult,
     text::{counted, one_line},
     time::Period,
 };
@@ -52,7 +53,7 @@ impl Target<'_> {
 
 /// One step as a worker carried it out.
 #[derive(Debug, Clone)]
-pub struct Run {
+pub struct StepRun {
     pub step: Step,
     pub seed: u64,
     pub measurement: Measurement,
@@ -96,7 +97,7 @@ impl Recurrence {
     }
 }
 
-pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
+pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
     let mut result = describe(target, run);
     let measurement = &run.measurement;
     match &measurement.halt {
@@ -151,7 +152,7 @@ pub fn judge(target: Target<'_>, run: &Run) -> TestResult {
 }
 
 /// The result as it reads if nothing is wrong.
-fn describe(target: Target<'_>, run: &Run) -> TestResult {
+fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
     let (test, measurement) = (run.step.test, &run.measurement);
     let mut metrics = run.telemetry.metrics();
     metrics.extend(measurement.metrics.clone());
@@ -196,7 +197,7 @@ fn describe(target: Target<'_>, run: &Run) -> TestResult {
     result
 }
 
-fn replay(target: Target<'_>, run: &Run) -> String {
+fn replay(target: Target<'_>, run: &StepRun) -> String {
     let Step { test, duration, .. } = run.step;
     let mut command = format!("gpunodectl diag {test} --seed {}", run.seed);
     if test != Test::Peer {
@@ -217,7 +218,7 @@ fn fail(result: &mut TestResult, detail: &str, advice: Advice) {
     result.advice = Some(advice);
 }
 
-fn keep_evidence(result: &mut TestResult, run: &Run) {
+fn keep_evidence(result: &mut TestResult, run: &StepRun) {
     let mut keep = |name: &str, value| result.evidence.insert(name.into(), value);
     keep("seed", json!(run.seed.to_string()));
     keep("retry", json!(run.recurrence));
@@ -279,7 +280,7 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
 }
 
 /// Judges the state in which the GPU gave its right answers.
-fn judge_conditions(result: &mut TestResult, run: &Run) {
+fn judge_conditions(result: &mut TestResult, run: &StepRun) {
     let telemetry = &run.telemetry;
     if let Some(seconds) = telemetry.lasting_hardware_slowdown() {
         let detail = format!("hardware slowdown for {seconds:.0} s; {}", result.detail);
@@ -317,7 +318,7 @@ fn judge_conditions(result: &mut TestResult, run: &Run) {
 
 /// One result for each GPU of a `peer` run. A wrong copy blames both of its ends, unless one GPU
 /// alone is part of every wrong copy. A CUDA error blames the GPUs that were at work.
-pub fn judge_peers(gpus: &[&Gpu], run: &Run) -> Vec<TestResult> {
+pub fn judge_peers(gpus: &[&Gpu], run: &StepRun) -> Vec<TestResult> {
     let (copies, at_work) = (&run.measurement.peer_copies, &run.measurement.peers_at_work);
     let touches = |copy: &PeerCopy, place: usize| copy.from == place || copy.to == place;
     let wrong = || copies.iter().filter(|copy| copy.mismatch.is_some());

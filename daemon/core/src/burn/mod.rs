@@ -10,7 +10,7 @@ mod telemetry;
 mod unproven;
 
 pub(crate) use judge::left_a_family_out;
-pub use judge::{Recurrence, Run, Target, judge, judge_peers};
+pub use judge::{Recurrence, StepRun, Target, judge, judge_peers};
 pub use measurement::{
     FamilyCoverage, FaultyUnit, Halt, LeftOut, Measurement, Mismatch, PeerCopy, Shape, SmMap,
     SweepPoint,

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::{JobRequest, Profile, Selection, Test},
+    catalogue::{Profile, Selection, Test},
     own::OwnTests,
+    run::RunRequest,
 };
 
 const BURN_IN: Duration = Duration::from_secs(30 * 60);
@@ -92,12 +93,12 @@ pub fn tests_in(what: &[Selection]) -> Vec<Test> {
 }
 
 /// The steps of a job. `time_scale` multiplies every duration that the request leaves open.
-pub fn steps(request: &JobRequest, time_scale: f64) -> Vec<Step> {
+pub fn steps(request: &RunRequest, time_scale: f64) -> Vec<Step> {
     instance_steps(request, time_scale, 1)
 }
 
 /// The steps of each of a GPU's MIG `instances`, which take turns and share a run of fixed length.
-pub fn instance_steps(request: &JobRequest, time_scale: f64, instances: u32) -> Vec<Step> {
+pub fn instance_steps(request: &RunRequest, time_scale: f64, instances: u32) -> Vec<Step> {
     let tests = tests_in(&request.what);
     let rows = || TIMES.iter().filter(|row| tests.contains(&row.test));
     let asks = |profile| request.what.contains(&Selection::Profile(profile));
@@ -140,7 +141,7 @@ pub fn instance_steps(request: &JobRequest, time_scale: f64, instances: u32) -> 
 }
 
 /// The site's own tests that `request` includes. They take their own time.
-pub fn own_steps(request: &JobRequest, own: &OwnTests) -> Vec<Step> {
+pub fn own_steps(request: &RunRequest, own: &OwnTests) -> Vec<Step> {
     let tests = own.iter().map(|(name, _)| Test::Own(name));
     let included = |&test: &Test| request.what.iter().any(|&what| includes(what, test));
     let step = |test| Step {
@@ -157,13 +158,13 @@ mod tests {
     use super::*;
 
     fn plan(what: &str, duration: Option<&str>) -> Vec<Step> {
-        let request = JobRequest {
+        let request = RunRequest {
             what: what
                 .split_whitespace()
                 .map(|word| word.parse().unwrap())
                 .collect(),
             duration: duration.map(|text| text.parse().unwrap()),
-            ..JobRequest::default()
+            ..RunRequest::default()
         };
         steps(&request, 1.0)
     }
@@ -211,9 +212,9 @@ mod tests {
 
     #[test]
     fn mig_instances_share_a_duration_but_each_gets_the_usual_times() {
-        let mut request = JobRequest {
+        let mut request = RunRequest {
             what: vec![Selection::Test(Test::Memory)],
-            ..JobRequest::default()
+            ..RunRequest::default()
         };
         assert_eq!(instance_steps(&request, 1.0, 7), steps(&request, 1.0));
         request.duration = "70s".parse().ok();

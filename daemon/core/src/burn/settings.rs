@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::rate_metric;
-use crate::{job::Test, own::OwnTests, time::Period};
+use crate::{catalogue::Test, own::OwnTests, time::Period};
 
 /// The `[tests]` table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::{Step, Target};
 use crate::{
+    catalogue::Test,
     finding::{Advice, Blame, Clears, Outcome},
-    job::{Test, TestResult},
+    run::TestResult,
 };
 
 const EVIDENCE: &str = "shmoo";

@@ -2,8 +2,9 @@
 
 use super::{Settings, judge::retest, left_a_family_out, telemetry::median};
 use crate::{
+    catalogue::Test,
     finding::{Advice, Blame, Outcome},
-    job::{JobPlan, Test, TestResult},
+    run::{RunPlan, TestResult},
 };
 
 /// A card slows after the first of these, as its power cap takes hold, and after the second, when it
@@ -97,7 +98,7 @@ fn same_conditions(one: &TestResult, other: &TestResult) -> bool {
 pub fn slowness(
     result: &TestResult,
     job: &[TestResult],
-    plan: &JobPlan,
+    plan: &RunPlan,
     settings: &Settings,
 ) -> Option<Slowness> {
     let (metric, own) = (rate_metric(result.name)?, rate(result)?);
@@ -133,7 +134,7 @@ pub fn slowness(
         .map(|earlier| slow(false, earlier, "its own earlier"))
 }
 
-fn siblings_rate(result: &TestResult, job: &[TestResult], plan: &JobPlan) -> Option<f64> {
+fn siblings_rate(result: &TestResult, job: &[TestResult], plan: &RunPlan) -> Option<f64> {
     let model = |result: &TestResult| {
         let gpu = plan.gpus.iter().find(|gpu| gpu.subject() == result.subject);
         gpu.map(|gpu| &gpu.name)
@@ -159,7 +160,7 @@ fn earlier_rate(result: &TestResult, history: &[TestResult]) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{burn::judge::tests::gpu, job::JobRequest};
+    use crate::{burn::judge::tests::gpu, run::RunRequest};
 
     fn passed(test: Test, index: u32, rate: f64) -> TestResult {
         let mut result = TestResult::new(test, gpu(index).subject(), Outcome::Pass, "verified");
@@ -169,9 +170,9 @@ mod tests {
         result
     }
 
-    fn plan() -> JobPlan {
-        JobPlan {
-            request: JobRequest::default(),
+    fn plan() -> RunPlan {
+        RunPlan {
+            request: RunRequest::default(),
             seed: 1,
             gpus: (0..4).map(gpu).collect(),
             history: Vec::new(),
@@ -186,7 +187,7 @@ mod tests {
     }
 
     /// For each result, whether it is slow and then whether severely.
-    fn severities(job: &[TestResult], plan: &JobPlan) -> Vec<Option<bool>> {
+    fn severities(job: &[TestResult], plan: &RunPlan) -> Vec<Option<bool>> {
         let severity = |result| slowness(result, job, plan, &Settings::default());
         job.iter()
             .map(|result| Some(severity(result)?.severe))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Sample;
+use crate::run::Sample;
 
 const MOST_SAMPLES: usize = 300;
 /// NVML's clock event reasons: hardware slowdown, hardware thermal slowdown and the power brake.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Finding, Kind, Member, digest::Trial, significant};
 use crate::{
     burn::rate_metric,
-    job::Test,
+    catalogue::Test,
     pci::PciAddress,
     text::{counted, one_line},
 };

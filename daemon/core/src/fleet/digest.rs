@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use crate::{
     burn::rate_metric,
+    catalogue::Test,
     finding::{Outcome, Subject},
     gpu::Readings,
-    job::Test,
     pci::PciAddress,
     report::Verdict,
     text::{one_line, shorten},

@@ -1,6 +1,6 @@
 //! Joins the whole reports of one node, such as those of a burn-in, a shmoo and a later `status`.
 
-use crate::{job::TestResult, report::Report};
+use crate::{report::Report, run::TestResult};
 
 /// One report for each machine among `namesakes`: its newest, with the results that only older
 /// ones have.

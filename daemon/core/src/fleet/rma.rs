@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 use crate::{
-    checks::CheckName,
+    catalogue::CheckName,
     finding::{Outcome, Subject},
     gpu::Readings,
     history::{self, Entry},

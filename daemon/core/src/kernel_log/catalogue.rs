@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, Settings, Topic, record::Variant};
 use crate::{
+    catalogue::{Profile, Selection},
     finding::{Advice, Blame, Clears},
-    job::{Profile, Selection},
 };
 
 words! {

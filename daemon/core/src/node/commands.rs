@@ -5,12 +5,12 @@ use super::{
     faults::{Fault, Source, id_of},
 };
 use crate::{
-    checks::{CheckName, Occasion},
+    catalogue::CheckName,
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
-    gpu,
-    job::JobRequest,
-    kernel_log,
+    gpu, kernel_log,
     report::Hold,
+    rules::Occasion,
+    run::RunRequest,
     text::{counted, one_line, shorten},
     time::Moment,
 };
@@ -43,8 +43,8 @@ pub enum Command {
         id: String,
     },
     /// Answers with the job's number.
-    StartJob(JobRequest),
-    CancelJob {
+    StartRun(RunRequest),
+    CancelRun {
         job: String,
     },
 }
@@ -76,7 +76,7 @@ pub enum Refusal {
 
 impl State {
     /// As [`State::step`], for a command from the user called `by`; also gives the answer.
-    pub fn obey(
+    pub fn apply_command(
         &mut self,
         command: Command,
         by: &str,
@@ -93,8 +93,8 @@ impl State {
             Command::ClearDrills => Ok(self.clear_drills(by)),
             Command::AcceptInventory => self.accept_inventory(by),
             Command::AcceptLink { id } => self.accept_link(id.trim(), by),
-            Command::StartJob(request) => self.queue_diag(request).map(|id| id.to_string()),
-            Command::CancelJob { job } => self.cancel_job(job.trim(), by),
+            Command::StartRun(request) => self.queue_diag(request).map(|id| id.to_string()),
+            Command::CancelRun { job } => self.cancel_job(job.trim(), by),
         };
         (answer, self.settle())
     }

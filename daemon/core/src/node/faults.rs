@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::{
-    checks::CheckName,
+    catalogue::CheckName,
     config::Config,
     finding::{Advice, Blame, Check, Clears, Subject},
     gpu::Gpu,

@@ -7,11 +7,12 @@ use std::{
 
 use super::{Effect, Refusal, State, boot::Underway};
 use crate::{
-    checks::Occasion,
+    catalogue::{Selection, Test},
     config::Config,
     finding::{Outcome, Subject},
     gpu::{self, Gpu},
-    job::{JobPlan, JobRequest, JobUpdate, Selection, Test, TestResult},
+    rules::Occasion,
+    run::{RunPlan, RunRequest, RunUpdate, TestResult},
     schedule::{self, LastRun},
     text::counted,
 };
@@ -23,7 +24,7 @@ const DIAGS_KEPT: usize = 2;
 pub(super) struct Run {
     pub id: u64,
     pub name: String,
-    pub request: JobRequest,
+    pub request: RunRequest,
     /// The faults that a retest is for.
     pub for_faults: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -93,7 +94,7 @@ impl Work {
         }
     }
 
-    pub(super) fn prepare(&mut self, name: &str, request: JobRequest) -> Run {
+    pub(super) fn prepare(&mut self, name: &str, request: RunRequest) -> Run {
         self.last_id += 1;
         Run {
             id: self.last_id,
@@ -174,7 +175,7 @@ impl Run {
 
 impl State {
     /// Queues a `diag`, and returns its number.
-    pub(super) fn queue_diag(&mut self, request: JobRequest) -> Result<u64, Refusal> {
+    pub(super) fn queue_diag(&mut self, request: RunRequest) -> Result<u64, Refusal> {
         if request.what.is_empty()
             || request
                 .duration
@@ -212,7 +213,7 @@ impl State {
         }
         self.allow_shmoo(&request)?;
         if self.work.is_running() {
-            self.effects.push(Effect::StopJob);
+            self.effects.push(Effect::StopRun);
         }
         if !self.is_alone() {
             self.work.look_after = self.now.uptime;
@@ -226,7 +227,7 @@ impl State {
         Ok(self.work.queued.insert(run).id)
     }
 
-    fn allow_shmoo(&self, request: &JobRequest) -> Result<(), Refusal> {
+    fn allow_shmoo(&self, request: &RunRequest) -> Result<(), Refusal> {
         if !request.what.contains(&Selection::Test(Test::Shmoo)) {
             Ok(())
         } else if !request.allow_clock_changes {
@@ -241,7 +242,7 @@ impl State {
     }
 
     /// The present GPUs among those that the request names.
-    fn named_gpus(&self, request: &JobRequest) -> Result<Vec<Gpu>, String> {
+    fn named_gpus(&self, request: &RunRequest) -> Result<Vec<Gpu>, String> {
         let all = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
         let named = request
             .gpus
@@ -304,23 +305,23 @@ impl State {
             boot_id: self.start.boot_id.clone(),
             since: self.now.wall,
         });
-        let plan = JobPlan {
+        let plan = RunPlan {
             request: run.request.clone(),
             seed,
             gpus: run.gpus.clone(),
             history: Vec::new(),
         };
-        self.effects.push(Effect::StartJob(Box::new(plan)));
+        self.effects.push(Effect::StartRun(Box::new(plan)));
         self.work.running = Some(run);
     }
 
-    pub(super) fn job_updated(&mut self, update: JobUpdate) {
+    pub(super) fn job_updated(&mut self, update: RunUpdate) {
         let Some(run) = &mut self.work.running else {
             return;
         };
         match update {
-            JobUpdate::Progress { done, doing } => (run.done, run.doing) = (done, doing),
-            JobUpdate::Result(mut result) => {
+            RunUpdate::Progress { done, doing } => (run.done, run.doing) = (done, doing),
+            RunUpdate::Result(mut result) => {
                 result.finished = Some(self.now.wall);
                 result.metrics.retain(|_, value| value.is_finite());
                 run.results.push((*result).clone());
@@ -388,7 +389,7 @@ impl State {
             schedule::DIAG.to_owned()
         } else if let Some(run) = self.work.running.as_mut().filter(|run| is_wanted(run)) {
             run.cancelled = true;
-            self.effects.push(Effect::StopJob);
+            self.effects.push(Effect::StopRun);
             run.name.clone()
         } else if wanted.is_empty() {
             return Ok("no job is running".into());
@@ -407,7 +408,7 @@ impl State {
             self.work.shelve(run);
         }
         if self.work.is_running() {
-            self.effects.push(Effect::StopJob);
+            self.effects.push(Effect::StopRun);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! An operator's word that a link is narrow or down on purpose.
 
 use super::{Refusal, State, faults::id_of};
-use crate::{checks::can_accept_link, finding::Check, text::shorten};
+use crate::{finding::Check, rules::can_accept_link, text::shorten};
 
 impl State {
     pub(super) fn accept_link(&mut self, id: &str, by: &str) -> Result<String, Refusal> {

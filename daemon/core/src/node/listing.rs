@@ -5,15 +5,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, jobs::Run, results::is_trial, suspects};
 use crate::{
-    job::{Selection, TestResult},
+    catalogue::Selection,
     report::{Report, Verdict},
+    run::TestResult,
     schedule::{self, LastRun},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct JobList {
-    pub running: Option<JobStatus>,
-    pub jobs: Vec<JobRow>,
+pub struct ScheduleListing {
+    pub running: Option<RunStatus>,
+    pub jobs: Vec<ScheduleRow>,
     /// Why scheduled jobs do not start at present.
     pub held_back: Option<String>,
     /// Whether a poll or a test of ours may have the driver open.
@@ -21,7 +22,7 @@ pub struct JobList {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct JobRow {
+pub struct ScheduleRow {
     pub name: String,
     pub tests: Vec<Selection>,
     pub when: String,
@@ -37,7 +38,7 @@ pub struct JobRow {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct JobStatus {
+pub struct RunStatus {
     pub id: u64,
     pub name: String,
     /// From 0 to 1.
@@ -48,10 +49,10 @@ pub struct JobStatus {
 }
 
 impl State {
-    pub fn job_list(&self) -> JobList {
+    pub fn schedule_listing(&self) -> ScheduleListing {
         let row = |name: &str, tests: Vec<Selection>, when: String| {
             let account = self.stored.schedule.get(name).cloned().unwrap_or_default();
-            JobRow {
+            ScheduleRow {
                 name: name.to_owned(),
                 tests,
                 when,
@@ -63,7 +64,7 @@ impl State {
             }
         };
         let configured = self.config.jobs.iter().filter(|(_, job)| job.enabled);
-        let mut jobs: Vec<JobRow> = configured
+        let mut jobs: Vec<ScheduleRow> = configured
             .map(|(name, job)| row(name, job.tests.clone(), job.when()))
             .collect();
 
@@ -79,12 +80,12 @@ impl State {
             retests.iter().map(|(test, _)| *test).collect(),
             "when a fault needs it".into(),
         );
-        jobs.push(JobRow {
+        jobs.push(ScheduleRow {
             next: retests.iter().map(|(_, time)| *time).min(),
             ..retest
         });
         let when = "when the kernel log casts doubt on a GPU";
-        let suspect = JobRow {
+        let suspect = ScheduleRow {
             waiting: self.why_suspects_wait(),
             ..row(schedule::SUSPECT, vec![suspects::TEST], when.into())
         };
@@ -92,7 +93,7 @@ impl State {
         jobs.extend([suspect, diag].into_iter().filter(|row| {
             row.last.is_some() || row.took_node_down.is_some() || row.waiting.is_some()
         }));
-        JobList {
+        ScheduleListing {
             running: self
                 .work
                 .queued
@@ -107,7 +108,7 @@ impl State {
     }
 
     /// The job with this number, or for 0 the latest `diag`.
-    pub fn job_status(&self, id: u64) -> Option<JobStatus> {
+    pub fn run_status(&self, id: u64) -> Option<RunStatus> {
         let wanted = |run: &&Run| run.id == id || (id == 0 && run.name == schedule::DIAG);
         if let Some(run) = self
             .work
@@ -120,7 +121,7 @@ impl State {
             return Some(progress(run));
         }
         let run = self.work.finished_diags.iter().find(wanted)?;
-        Some(JobStatus {
+        Some(RunStatus {
             done: 1.0,
             doing: "finished".into(),
             report: Some(self.diag_report(run)),
@@ -170,8 +171,8 @@ impl State {
     }
 }
 
-fn progress(run: &Run) -> JobStatus {
-    JobStatus {
+fn progress(run: &Run) -> RunStatus {
+    RunStatus {
         id: run.id,
         name: run.name.clone(),
         done: run.done,

@@ -24,17 +24,17 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 pub use commands::{Command, DAMAGED_STORE, Refusal};
-pub use listing::{JobList, JobRow, JobStatus};
+pub use listing::{RunStatus, ScheduleListing, ScheduleRow};
 
 use crate::{
-    checks::{self, Assessment, Survey, SurveyRequest},
     config::Config,
     finding::Subject,
     gpu::{self, Gpu},
     history::Entry,
-    job::{JobPlan, JobUpdate, TestResult},
     kernel_log::{self, Batch, Consequence},
     report::{Hold, Verdict},
+    rules::{self, Assessment, Survey, SurveyRequest},
+    run::{RunPlan, RunUpdate, TestResult},
     schedule::Ledger,
     scheduler::{Claims, View},
     text::one_line,
@@ -50,7 +50,7 @@ pub struct Stored {
     faults: faults::Book,
     /// The latest result of each test on each subject.
     tests: Vec<TestResult>,
-    checks: checks::Memory,
+    checks: rules::RuleEngine,
     kernel_log: kernel_log::Watch,
     versions: BTreeMap<String, String>,
     schedule: Ledger,
@@ -81,7 +81,7 @@ pub enum Role {
     /// `taking_jobs`: a scheduler's execution daemon was running before this one started.
     Daemon { taking_jobs: bool },
     /// One `check` or `diag`, with no schedule and no kernel log.
-    Alone(checks::Occasion),
+    Alone(rules::Occasion),
 }
 
 #[derive(Debug, Clone)]
@@ -89,8 +89,8 @@ pub enum Event {
     Tick,
     Surveyed(Box<Survey>),
     KernelLog(Batch),
-    Job(JobUpdate),
-    JobEnded,
+    Run(RunUpdate),
+    RunEnded,
     Claims(Claims),
     /// An epilog asks for a fresh look.
     LookAgain,
@@ -108,8 +108,8 @@ pub enum Effect {
     Survey(SurveyRequest),
     StopSurvey,
     /// The caller adds the plan's history.
-    StartJob(Box<JobPlan>),
-    StopJob,
+    StartRun(Box<RunPlan>),
+    StopRun,
     Record(Entry),
     /// Add this result, whole, to the history of results.
     Keep(Box<TestResult>),
@@ -168,10 +168,10 @@ impl State {
             Event::Tick => {}
             Event::Surveyed(survey) => self.surveyed(&survey),
             Event::KernelLog(batch) => self.read_log(&batch),
-            Event::Job(update) => self.job_updated(update),
-            Event::JobEnded => self.job_ended(),
+            Event::Run(update) => self.job_updated(update),
+            Event::RunEnded => self.job_ended(),
             Event::Claims(claims) => self.claims = claims,
-            Event::LookAgain => self.polling.want(checks::Occasion::Poll),
+            Event::LookAgain => self.polling.want(rules::Occasion::Poll),
             Event::Scheduler(view) => self.scheduler = view,
             Event::Reloaded(config) => self.reloaded(config),
             Event::StoreTrouble(trouble) => self.store_trouble = trouble,
@@ -193,7 +193,7 @@ impl State {
         self.stored.kernel_log.cursor(&self.start.boot_id)
     }
 
-    pub fn inventory(&self) -> checks::Inventory {
+    pub fn inventory(&self) -> rules::Inventory {
         self.stored.checks.inventory()
     }
 
@@ -203,7 +203,7 @@ impl State {
     }
 
     /// The longest that the caller may wait before the next [`Event::Tick`].
-    pub fn patience(&self) -> Duration {
+    pub fn next_tick_in(&self) -> Duration {
         let survey_waits = self.polling.is_held_back() && self.stored.pause.is_none();
         Duration::from_millis(if survey_waits { 50 } else { 1000 })
     }
@@ -258,7 +258,7 @@ impl State {
                     self.stored.suspects.retain(|suspect| !suspect.is(&subject));
                     self.stored.suspects.push(subject);
                 }
-                Consequence::Poll => self.polling.want(checks::Occasion::Poll),
+                Consequence::Poll => self.polling.want(rules::Occasion::Poll),
             }
         }
     }
@@ -276,7 +276,7 @@ impl State {
         match config {
             Ok(config) => {
                 self.config = config;
-                self.polling.want(checks::Occasion::Thorough);
+                self.polling.want(rules::Occasion::Thorough);
                 self.record("config", Subject::NODE, "reloaded");
             }
             Err(cause) => self.record("config", Subject::NODE, &format!("not reloaded: {cause}")),

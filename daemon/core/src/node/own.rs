@@ -2,9 +2,10 @@
 
 use super::{State, faults::Fault, jobs::Run};
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Clears, Outcome},
     gpu::Gpu,
-    job::{Selection, Test, TestResult},
+    run::TestResult,
 };
 
 impl Fault {

@@ -6,11 +6,11 @@ use jiff::SignedDuration;
 
 use super::{Start, State, jobs::Run};
 use crate::{
-    checks::Occasion,
     config::Config,
     gpu::Gpu,
-    job::{JobRequest, TestResult},
-    schedule::{Calendar, Job, RETEST, SUSPECT},
+    rules::Occasion,
+    run::{RunRequest, TestResult},
+    schedule::{Calendar, RETEST, SUSPECT, ScheduleEntry},
     scheduler::Kind,
 };
 
@@ -21,7 +21,7 @@ const TRIES: u32 = 3;
 
 pub(super) struct Candidate {
     pub name: String,
-    pub request: JobRequest,
+    pub request: RunRequest,
     pub gpus: Vec<Gpu>,
     pub for_faults: Vec<String>,
 }
@@ -158,7 +158,7 @@ impl State {
 
     /// The GPUs that `job` still owes a run; `None` if it owes none at this hour. A card with a
     /// fault is left to its retest, unless something prompted the job.
-    fn owed_gpus(&self, name: &str, job: &Job) -> Option<Vec<&Gpu>> {
+    fn owed_gpus(&self, name: &str, job: &ScheduleEntry) -> Option<Vec<&Gpu>> {
         let owed = self.stored.schedule.payable(
             name,
             job,
@@ -219,7 +219,7 @@ impl State {
         let calendar = calendar(&self.start, &self.config);
         // A drain would never end if the job cannot start on an empty node either.
         let driver_is_silent = self.seen.as_ref().is_some_and(|seen| !seen.driver_answers);
-        let is_overdue = |(name, job): &(&String, &Job)| {
+        let is_overdue = |(name, job): &(&String, &ScheduleEntry)| {
             !(driver_is_silent && job.request().needs_gpu())
                 && job.drain_when_overdue.is_some_and(|patience| {
                     self.stored

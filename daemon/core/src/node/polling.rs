@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Effect, Role, State, faults::Source};
 use crate::{
-    checks::{Assessment, Occasion, Survey},
     finding::{Outcome, Subject},
+    rules::{Assessment, Occasion, Survey},
     schedule,
     time::Moment,
 };

@@ -3,12 +3,13 @@
 use super::{Effect, State, faults::Source};
 use crate::{
     burn::{includes, tests_in},
+    catalogue::{Profile, Selection, Test},
     finding::{Advice, Blame, Check, Outcome},
-    job::{JobRequest, Profile, Selection, Test, TestResult},
+    run::{RunRequest, TestResult},
 };
 
 impl State {
-    pub(super) fn take_result(&mut self, result: &TestResult, request: &JobRequest) {
+    pub(super) fn take_result(&mut self, result: &TestResult, request: &RunRequest) {
         if result.interrupted {
             return;
         }
@@ -35,7 +36,7 @@ impl State {
         self.keep_as_latest(result, request);
     }
 
-    fn keep_as_latest(&mut self, result: &TestResult, request: &JobRequest) {
+    fn keep_as_latest(&mut self, result: &TestResult, request: &RunRequest) {
         let latest = &mut self.stored.tests;
         let same_test =
             |old: &TestResult| old.name == result.name && old.subject.is(&result.subject);
@@ -77,7 +78,7 @@ impl State {
 
 /// Whether `result` is about a toolkit or an MPI that `request` named in place of the site's, and
 /// so says nothing about the node.
-pub(super) fn is_trial(result: &TestResult, request: &JobRequest) -> bool {
+pub(super) fn is_trial(result: &TestResult, request: &RunRequest) -> bool {
     let blames_node = |advice: &Advice| matches!(advice.blame, Blame::Hardware | Blame::Driver);
     match result.name {
         Test::Toolchain => {
@@ -89,7 +90,7 @@ pub(super) fn is_trial(result: &TestResult, request: &JobRequest) -> bool {
 }
 
 /// Whether a job with this request does all that `wanted` does.
-pub(super) fn covers(request: &JobRequest, wanted: Selection) -> bool {
+pub(super) fn covers(request: &RunRequest, wanted: Selection) -> bool {
     let has_profile = |least| {
         request
             .what

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     burn::{is_slow, steps, tests_in},
+    catalogue::{Profile, Selection, Test},
     finding::{Check, Clears, Outcome},
     gpu::Gpu,
-    job::{JobRequest, Profile, Selection, Test, TestResult},
+    run::{RunRequest, TestResult},
     schedule::RETEST,
     time::Period,
 };
@@ -35,9 +36,9 @@ impl State {
                 .retest_for(fault)
                 .filter(|_| fault.retest_at <= self.now.wall)?;
             let (gpus, siblings) = (self.gpus_of(fault), self.siblings_for(fault));
-            let needs_gpu = JobRequest {
+            let needs_gpu = RunRequest {
                 what: vec![test],
-                ..JobRequest::default()
+                ..RunRequest::default()
             }
             .needs_gpu();
             let can_run = !gpus.is_empty()
@@ -71,10 +72,10 @@ impl State {
         };
         Some(Candidate {
             name: RETEST.into(),
-            request: JobRequest {
+            request: RunRequest {
                 what: vec![test],
                 duration: duration.filter(|period| !period.0.is_zero()),
-                ..JobRequest::default()
+                ..RunRequest::default()
             },
             gpus: self
                 .seen
@@ -254,16 +255,16 @@ fn passed(run: &Run, gpus: &[&Gpu], wanted: Selection, at_least: Option<Period>)
 }
 
 /// Whether `request` gives the tests of `wanted` as long as a plain `standard` does.
-fn has_usual_length(request: &JobRequest, wanted: Selection) -> bool {
+fn has_usual_length(request: &RunRequest, wanted: Selection) -> bool {
     let tests = tests_in(&[wanted]);
-    let length = |request: &JobRequest| -> Duration {
+    let length = |request: &RunRequest| -> Duration {
         let steps = steps(request, 1.0).into_iter();
         let wanted = steps.filter(|step| tests.contains(&step.test));
         wanted.map(|step| step.duration).sum()
     };
-    let standard = JobRequest {
+    let standard = RunRequest {
         what: vec![Selection::Profile(Profile::Standard)],
-        ..JobRequest::default()
+        ..RunRequest::default()
     };
     length(request) >= length(&standard)
 }

@@ -2,10 +2,11 @@
 
 use super::{State, jobs::Run, planner::Candidate, results::covers};
 use crate::{
+    catalogue::{Profile, Selection},
     finding::{Check, Subject},
     gpu::Gpu,
-    job::{JobRequest, Profile, Selection},
     report::SUSPECT_CHECK,
+    run::RunRequest,
     schedule::SUSPECT,
 };
 
@@ -41,9 +42,9 @@ impl State {
         (!gpus.is_empty() && self.may_try(SUSPECT) && !self.boot_test_pending()).then(|| {
             Candidate {
                 name: SUSPECT.into(),
-                request: JobRequest {
+                request: RunRequest {
                     what: vec![TEST],
-                    ..JobRequest::default()
+                    ..RunRequest::default()
                 },
                 gpus,
                 for_faults: Vec::new(),

@@ -6,8 +6,8 @@ use super::State;
 use crate::{
     finding::{Check, Outcome, Subject},
     history,
-    job::TestResult,
     report::{DrainedBy, Report, SCHEMA, Verdict},
+    run::TestResult,
     text::{counted, shorten},
     time::roughly,
 };

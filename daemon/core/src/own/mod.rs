@@ -3,13 +3,11 @@
 //! `trial` holds what the program gave on one GPU, `vote` says what to run next and what it all
 //! means, and `result` puts that into words.
 
-mod name;
 mod result;
 mod settings;
 mod trial;
 mod vote;
 
-pub use name::OwnName;
 pub use result::results;
 pub use settings::{OwnTests, Program};
 pub use trial::{Answer, Breakage, Cutoff, Execution, Trial};

@@ -3,12 +3,14 @@
 use serde_json::json;
 
 use super::{
-    Cutoff, OwnName, Trial,
+    Cutoff, Trial,
     vote::{Decision, decide},
 };
+use crate::catalogue::OwnName;
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears, Outcome},
-    job::{Selection, Test, TestResult},
+    run::TestResult,
     text::counted,
 };
 

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::OwnName;
+use crate::catalogue::OwnName;
 use crate::{
-    checks::CheckName,
-    job::{Profile, Selection, Test},
+    catalogue::{CheckName, Profile, Selection, Test},
     kernel_log::Kind,
     text::shorten,
     time::Period,

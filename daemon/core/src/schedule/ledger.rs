@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Calendar, Job};
+use super::{Calendar, ScheduleEntry};
 use crate::{
     finding::Outcome,
     time::{Period, later},
@@ -65,7 +65,7 @@ impl Ledger {
     pub(crate) fn prompt(
         &mut self,
         occasion: Occasion,
-        jobs: &BTreeMap<String, Job>,
+        jobs: &BTreeMap<String, ScheduleEntry>,
         now: Timestamp,
     ) {
         for (name, job) in jobs {
@@ -83,7 +83,7 @@ impl Ledger {
     /// Owes every job whose time has come.
     pub(crate) fn advance(
         &mut self,
-        jobs: &BTreeMap<String, Job>,
+        jobs: &BTreeMap<String, ScheduleEntry>,
         calendar: &Calendar,
         now: Timestamp,
     ) {
@@ -108,7 +108,7 @@ impl Ledger {
     pub(crate) fn clock_stepped(
         &mut self,
         step: SignedDuration,
-        jobs: &BTreeMap<String, Job>,
+        jobs: &BTreeMap<String, ScheduleEntry>,
         calendar: &Calendar,
         now: Timestamp,
     ) {
@@ -134,7 +134,7 @@ impl Ledger {
     pub(crate) fn payable(
         &self,
         name: &str,
-        job: &Job,
+        job: &ScheduleEntry,
         calendar: &Calendar,
         now: Timestamp,
     ) -> Option<&Owed> {
@@ -148,7 +148,13 @@ impl Ledger {
     }
 
     /// Ends the debt. A late run also stands for one that would follow right after it.
-    pub(crate) fn settle(&mut self, name: &str, job: &Job, calendar: &Calendar, now: Timestamp) {
+    pub(crate) fn settle(
+        &mut self,
+        name: &str,
+        job: &ScheduleEntry,
+        calendar: &Calendar,
+        now: Timestamp,
+    ) {
         let account = self.account(name);
         account.owed = None;
         if let (None, Some(every), Some(due)) = (&job.cron, job.every, account.due) {

@@ -13,7 +13,8 @@ pub(crate) use timing::Calendar;
 use timing::{CronLine, Zone};
 
 use crate::{
-    job::{JobRequest, Profile, Selection, Test},
+    catalogue::{Profile, Selection, Test},
+    run::RunRequest,
     time::Period,
 };
 
@@ -49,7 +50,7 @@ impl Default for Settings {
 /// A `[jobs.NAME]` table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Job {
+pub struct ScheduleEntry {
     pub(crate) enabled: bool,
     pub(crate) tests: Vec<Selection>,
     pub(crate) duration: Option<Period>,
@@ -66,7 +67,7 @@ pub struct Job {
     pub(crate) drain_when_overdue: Option<Period>,
 }
 
-impl Default for Job {
+impl Default for ScheduleEntry {
     fn default() -> Self {
         Self {
             enabled: true,
@@ -84,12 +85,12 @@ impl Default for Job {
     }
 }
 
-pub(crate) fn default_jobs() -> BTreeMap<String, Job> {
+pub(crate) fn default_jobs() -> BTreeMap<String, ScheduleEntry> {
     let periodic = |profile: Profile, every| {
-        let job = Job {
+        let job = ScheduleEntry {
             tests: vec![Selection::Profile(profile)],
             every: Some(every),
-            ..Job::default()
+            ..ScheduleEntry::default()
         };
         (profile.to_string(), job)
     };
@@ -100,18 +101,18 @@ pub(crate) fn default_jobs() -> BTreeMap<String, Job> {
     BTreeMap::from([
         (
             "boot".into(),
-            Job {
+            ScheduleEntry {
                 tests: boot,
                 at_boot: true,
-                ..Job::default()
+                ..ScheduleEntry::default()
             },
         ),
         (
             "toolchain".into(),
-            Job {
+            ScheduleEntry {
                 tests: vec![Selection::Test(Test::Toolchain)],
                 after_change: true,
-                ..Job::default()
+                ..ScheduleEntry::default()
             },
         ),
         periodic(Profile::Quick, Period::hours(1)),
@@ -120,12 +121,12 @@ pub(crate) fn default_jobs() -> BTreeMap<String, Job> {
     ])
 }
 
-impl Job {
-    pub(crate) fn request(&self) -> JobRequest {
-        JobRequest {
+impl ScheduleEntry {
+    pub(crate) fn request(&self) -> RunRequest {
+        RunRequest {
             what: self.tests.clone(),
             duration: self.duration,
-            ..JobRequest::default()
+            ..RunRequest::default()
         }
     }
 

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use croner::Cron;
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::Job;
+use super::ScheduleEntry;
 use crate::time::later;
 
 /// Five cron fields, or a name such as `@weekly`.
@@ -76,7 +76,12 @@ pub(crate) struct Calendar<'a> {
 
 impl Calendar<'_> {
     /// The first time after `after` at which the job falls due.
-    pub(super) fn next(&self, name: &str, job: &Job, after: Timestamp) -> Option<Timestamp> {
+    pub(super) fn next(
+        &self,
+        name: &str,
+        job: &ScheduleEntry,
+        after: Timestamp,
+    ) -> Option<Timestamp> {
         let Some(line) = &job.cron else {
             let every = job.every?.0;
             let period = i64::try_from(every.as_millis()).ok()?;
@@ -92,7 +97,7 @@ impl Calendar<'_> {
     }
 
     /// The window opens late by this host's delay, or a missed run and the next would both start.
-    pub(super) fn in_window(&self, name: &str, job: &Job, now: Timestamp) -> bool {
+    pub(super) fn in_window(&self, name: &str, job: &ScheduleEntry, now: Timestamp) -> bool {
         let (Some(line), Some(window)) = (&job.cron, job.window) else {
             return true;
         };
@@ -103,7 +108,7 @@ impl Calendar<'_> {
         opened.is_some_and(|opened| later(opened, self.delay(name, job)) <= now)
     }
 
-    fn delay(&self, name: &str, job: &Job) -> Duration {
+    fn delay(&self, name: &str, job: &ScheduleEntry) -> Duration {
         self.offset(
             name,
             job.window
@@ -111,7 +116,12 @@ impl Calendar<'_> {
         )
     }
 
-    fn occurrence_after(&self, line: &CronLine, job: &Job, after: Timestamp) -> Option<Timestamp> {
+    fn occurrence_after(
+        &self,
+        line: &CronLine,
+        job: &ScheduleEntry,
+        after: Timestamp,
+    ) -> Option<Timestamp> {
         let zone = job
             .time_zone
             .as_ref()
@@ -153,16 +163,16 @@ mod tests {
         time.parse().unwrap()
     }
 
-    fn nightly_in_berlin() -> Job {
+    fn nightly_in_berlin() -> ScheduleEntry {
         let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        Job {
+        ScheduleEntry {
             cron: Some("30 2 * * *".parse().unwrap()),
             time_zone: Some(Zone(berlin)),
-            ..Job::default()
+            ..ScheduleEntry::default()
         }
     }
 
-    fn three_runs(job: &Job, from: &str) -> Vec<String> {
+    fn three_runs(job: &ScheduleEntry, from: &str) -> Vec<String> {
         let calendar = calendar("gn001", Duration::ZERO);
         std::iter::successors(Some(at(from)), |&time| calendar.next("night", job, time))
             .skip(1)
@@ -201,9 +211,9 @@ mod tests {
 
     #[test]
     fn a_cluster_spreads_over_the_whole_period() {
-        let job = Job {
+        let job = ScheduleEntry {
             every: Some(Period::hours(1)),
-            ..Job::default()
+            ..ScheduleEntry::default()
         };
         let start = at("2026-01-01T00:00:00Z");
         let mut per_six_minutes = [0; 10];
@@ -223,7 +233,7 @@ mod tests {
 
     #[test]
     fn every_host_starts_inside_the_window() {
-        let job = Job {
+        let job = ScheduleEntry {
             window: Some(Period::minutes(10)),
             ..nightly_in_berlin()
         };

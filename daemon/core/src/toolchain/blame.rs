@@ -2,8 +2,8 @@
 
 use super::{Cause, Failure, Family, Method, RouteResult, RouteTable, Stage, Toolkit, WrongAnswer};
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears, Outcome},
-    job::{Selection, Test},
 };
 
 /// One thing to say about a GPU. Only one with advice drains the node.

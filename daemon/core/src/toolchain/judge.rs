@@ -10,8 +10,9 @@ use super::{
     blame::{Finding, blame},
 };
 use crate::{
+    catalogue::Test,
     finding::{Blame, Outcome, Subject},
-    job::{Test, TestResult},
+    run::TestResult,
     text::counted,
 };
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears, Outcome, Subject},
-    job::{Selection, Test, TestResult},
+    run::TestResult,
     text::{one_line, shorten},
 };
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::job::TestResult;
+use crate::run::TestResult;
 
 words! {
     pub enum Family {

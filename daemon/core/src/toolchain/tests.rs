@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     finding::{Blame, Outcome},
-    job::TestResult,
+    run::TestResult,
 };
 
 fn toolkit(version: &str, required: bool) -> Option<Toolkit> {

@@ -3,8 +3,8 @@
 mod raw;
 
 use gpunode_core::{
-    checks::survey::{ComputeMode, GpuFailure, GpuSurvey, Mode, Reading},
     pci::PciAddress,
+    rules::survey::{ComputeMode, GpuFailure, GpuSurvey, Mode, Reading},
 };
 use nvml_wrapper::{
     Device, Nvml,

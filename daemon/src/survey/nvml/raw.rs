@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpunode_core::checks::survey::{Fabric, Libraries, NvmlFailure, RemappedRows};
+use gpunode_core::rules::survey::{Fabric, Libraries, NvmlFailure, RemappedRows};
 use nvml_wrapper::{
     Device, Nvml,
     enum_wrappers::device::SampleValueType,

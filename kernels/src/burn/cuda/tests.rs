@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gpunode_core::{burn::Step, job::Test};
+use gpunode_core::{burn::Step, catalogue::Test};
 
 use super::*;
 use crate::burn::{chains::Family, device::Upset, sm::Launcher};

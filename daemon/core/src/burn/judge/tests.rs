@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 use crate::{
     burn::{Mismatch, Reading},
-    job::Sample,
+    run::Sample,
 };
 
 pub(in crate::burn) fn gpu(index: u32) -> Gpu {
@@ -13,8 +13,8 @@ pub(in crate::burn) fn gpu(index: u32) -> Gpu {
     serde_json::from_value(gpu).unwrap()
 }
 
-fn run(test: Test, halt: Option<Halt>) -> Run {
-    Run {
+fn run(test: Test, halt: Option<Halt>) -> StepRun {
+    StepRun {
         step: Step {
             test,
             duration: Duration::from_secs(60),
@@ -36,7 +36,7 @@ fn run(test: Test, halt: Option<Halt>) -> Run {
     }
 }
 
-fn judged(run: &Run) -> TestResult {
+fn judged(run: &StepRun) -> TestResult {
     let gpu = &gpu(0);
     judge(
         Target {
@@ -55,7 +55,7 @@ fn cuda(code: u32) -> Option<Halt> {
 }
 
 /// Adds a reading at the start and one ten seconds later.
-fn watched(mut run: Run, first: Reading, last: Reading) -> Run {
+fn watched(mut run: StepRun, first: Reading, last: Reading) -> StepRun {
     run.telemetry.add(first);
     let sample = Sample {
         seconds: 10.0,

@@ -1,5 +1,5 @@
 use super::*;
-use crate::job::Profile;
+use crate::catalogue::Profile;
 
 const NO_RETESTS: &str = "faults.retest-after = '300d'";
 
@@ -74,10 +74,10 @@ fn only_the_same_test_passing_for_as_long_clears_its_fault() {
     world.diag("gemm-fp64", |result| result.seconds = 59.0);
     world.diag("gemm-fp64", interrupt);
     world.diag("gemm-fp64", |result| result.outcome = Outcome::Skipped);
-    world.start_diag(JobRequest {
+    world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::GemmFp64)],
         gpus: vec!["1".into()],
-        ..JobRequest::default()
+        ..RunRequest::default()
     });
     world.pass_job();
     assert_eq!(world.fault_ids(), ["gemm-fp64-0000:00:00"]);
@@ -207,10 +207,10 @@ fn a_bad_optional_toolkit_degrades_until_every_route_has_passed() {
     let mut world = World::new("");
     world.diag("toolchain", |result| result.outcome = Outcome::Fail);
     world.diag("quick", |_| {});
-    world.start_diag(JobRequest {
+    world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::Toolchain)],
         cuda: Some("/opt/good".into()),
-        ..JobRequest::default()
+        ..RunRequest::default()
     });
     world.pass_job();
     assert_eq!(world.verdict(), Verdict::Degraded);
@@ -223,7 +223,7 @@ fn a_diag_in_which_nothing_ran_is_not_healthy() {
     let mut world = World::new("");
     world.diag("memory", interrupt);
     assert_eq!(
-        world.state.job_status(0).unwrap().report.unwrap().verdict,
+        world.state.run_status(0).unwrap().report.unwrap().verdict,
         Verdict::Unknown
     );
 }
@@ -252,15 +252,15 @@ fn quick_answers_its_own_unknown_result_but_not_that_of_every_route() {
 #[test]
 fn trying_another_toolkit_or_mpi_marks_the_node_only_for_its_card_or_driver() {
     let other = Some("/opt/other".to_owned());
-    let request = |test| JobRequest {
+    let request = |test| RunRequest {
         what: vec![Selection::Test(test)],
-        ..JobRequest::default()
+        ..RunRequest::default()
     };
-    let toolkit = JobRequest {
+    let toolkit = RunRequest {
         cuda: other.clone(),
         ..request(Test::Toolchain)
     };
-    let mpi = JobRequest {
+    let mpi = RunRequest {
         mpicc: other,
         ..request(Test::Mpi)
     };

@@ -80,9 +80,9 @@ fn resume_and_a_repair_each_lift_only_their_own_drain() {
 fn a_pause_stops_all_work_and_its_end_leaves_a_drain_standing() {
     let mut world = World::new("");
     world.command(drain("fan")).unwrap();
-    world.start_diag(JobRequest {
+    world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::Memory)],
-        ..JobRequest::default()
+        ..RunRequest::default()
     });
     world
         .command(Command::Pause {
@@ -140,10 +140,10 @@ fn ending_a_drill_leaves_the_real_fault_of_the_same_code() {
 fn shmoo_needs_the_flag_and_a_drained_idle_node() {
     let mut world = World::new("");
     let shmoo = |allow_clock_changes| {
-        Command::StartJob(JobRequest {
+        Command::StartRun(RunRequest {
             what: vec![Selection::Test(Test::Shmoo)],
             allow_clock_changes,
-            ..JobRequest::default()
+            ..RunRequest::default()
         })
     };
     assert!(matches!(

@@ -14,12 +14,13 @@ use jiff::tz::TimeZone;
 use super::{Command, Effect, Event, Refusal, Role, Start, State, Stored};
 use crate::{
     burn::tests_in,
-    checks::Assessment,
+    catalogue::{Selection, Test},
     config::Config,
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     gpu::Gpu,
-    job::{JobPlan, JobRequest, JobUpdate, Selection, Test, TestResult},
     report::{Report, Verdict},
+    rules::Assessment,
+    run::{RunPlan, RunRequest, RunUpdate, TestResult},
     time::{Moment, Period, later},
 };
 
@@ -31,7 +32,7 @@ struct World {
     boots: u32,
     /// What the next survey sees.
     sight: Assessment,
-    running: Option<JobPlan>,
+    running: Option<RunPlan>,
     /// What each job so far was asked to test, in order.
     started: Vec<String>,
     stop_asked: bool,
@@ -145,14 +146,14 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Survey(_) => surveys = true,
-                Effect::StartJob(plan) => {
+                Effect::StartRun(plan) => {
                     assert!(self.running.is_none(), "two jobs at once");
                     let what: Vec<String> =
                         plan.request.what.iter().map(ToString::to_string).collect();
                     self.started.push(what.join(" "));
                     (self.running, self.stop_asked) = (Some(*plan), false);
                 }
-                Effect::StopJob => self.stop_asked = true,
+                Effect::StopRun => self.stop_asked = true,
                 Effect::Ready => assert!(!std::mem::replace(&mut self.ready, true), "ready twice"),
                 Effect::StopSurvey | Effect::Record(_) | Effect::Keep(_) => {}
             }
@@ -169,7 +170,7 @@ impl World {
     }
 
     fn command(&mut self, command: Command) -> Result<String, Refusal> {
-        let (answer, effects) = self.state.obey(command, "alice", self.now);
+        let (answer, effects) = self.state.apply_command(command, "alice", self.now);
         self.carry_out(effects);
         answer
     }
@@ -205,10 +206,10 @@ impl World {
                     result.subject = Subject::NODE;
                 }
                 alter(&mut result);
-                self.send(Event::Job(JobUpdate::Result(Box::new(result))));
+                self.send(Event::Run(RunUpdate::Result(Box::new(result))));
             }
         }
-        self.send(Event::JobEnded);
+        self.send(Event::RunEnded);
         self.tick();
     }
 
@@ -221,15 +222,15 @@ impl World {
     }
 
     fn diag(&mut self, what: &str, alter: impl Fn(&mut TestResult)) {
-        self.start_diag(JobRequest {
+        self.start_diag(RunRequest {
             what: vec![what.parse().unwrap()],
-            ..JobRequest::default()
+            ..RunRequest::default()
         });
         self.finish_job(alter);
     }
 
-    fn start_diag(&mut self, request: JobRequest) {
-        self.command(Command::StartJob(request)).unwrap();
+    fn start_diag(&mut self, request: RunRequest) {
+        self.command(Command::StartRun(request)).unwrap();
         self.tick();
     }
 
@@ -252,7 +253,7 @@ impl World {
     }
 
     fn diag_report(&self) -> Report {
-        self.state.job_status(0).unwrap().report.unwrap()
+        self.state.run_status(0).unwrap().report.unwrap()
     }
 
     fn fault_ids(&self) -> Vec<String> {

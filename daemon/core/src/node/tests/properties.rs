@@ -22,7 +22,7 @@ enum Happening {
 
 fn happening() -> impl Strategy<Value = Happening> {
     let outcome = || proptest::sample::select(Outcome::ALL);
-    let standard = Selection::Profile(crate::job::Profile::Standard);
+    let standard = Selection::Profile(crate::catalogue::Profile::Standard);
     let rules = vec![
         Clears::Itself,
         retest(Test::Memory, 10),
@@ -47,11 +47,11 @@ fn happening() -> impl Strategy<Value = Happening> {
         },
         Command::ClearDrills,
         Command::AcceptInventory,
-        Command::StartJob(JobRequest {
+        Command::StartRun(RunRequest {
             what: vec![standard],
-            ..JobRequest::default()
+            ..RunRequest::default()
         }),
-        Command::CancelJob { job: String::new() },
+        Command::CancelRun { job: String::new() },
     ];
     prop_oneof![
         4 => (0..2_u32, outcome(), proptest::sample::select(rules)).prop_map(|(gpu, outcome, clears)| Happening::Sees(gpu, outcome, clears)),

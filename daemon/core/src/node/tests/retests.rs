@@ -1,7 +1,7 @@
 //! Retests that must not end their fault.
 
 use super::*;
-use crate::job::Profile;
+use crate::catalogue::Profile;
 
 fn found_by_comparison(result: &mut TestResult) {
     fail_gpu_0(result);
@@ -20,10 +20,10 @@ fn a_fault_found_by_comparison_is_retested_only_beside_an_idle_gpu_of_its_model(
     world.diag("gemm-fp64", found_by_comparison);
     world.sight.gpus[1].busy = true;
     world.live(Period::hours(1));
-    world.start_diag(JobRequest {
+    world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::GemmFp64)],
         gpus: vec!["0".into(), "2".into()],
-        ..JobRequest::default()
+        ..RunRequest::default()
     });
     world.pass_job();
     assert_eq!(

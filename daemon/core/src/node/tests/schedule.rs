@@ -64,7 +64,7 @@ fn without_a_prolog_jobs_run_only_while_the_node_is_drained_and_empty() {
     assert!(
         world
             .state
-            .job_list()
+            .schedule_listing()
             .held_back
             .unwrap()
             .contains("needs-prolog = false")
@@ -121,7 +121,7 @@ fn a_cancelled_run_waits_for_its_next_time() {
     let mut world = free_to_test(NIGHTLY);
     world.wait(Period::hours(16));
     world
-        .command(Command::CancelJob {
+        .command(Command::CancelRun {
             job: "night".into(),
         })
         .unwrap();
@@ -135,9 +135,9 @@ fn a_cancelled_run_waits_for_its_next_time() {
 fn a_diag_takes_over_from_a_scheduled_run() {
     let mut world = free_to_test(NIGHTLY);
     world.wait(Period::hours(16));
-    world.start_diag(JobRequest {
+    world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::Sm)],
-        ..JobRequest::default()
+        ..RunRequest::default()
     });
     assert!(world.stop_asked);
     world.interrupt_job();
@@ -287,7 +287,7 @@ fn a_suspect_that_cannot_be_tested_is_shown_until_a_diag_has_tested_it() {
     let waiting = |world: &World| {
         world
             .state
-            .job_list()
+            .schedule_listing()
             .jobs
             .into_iter()
             .find_map(|job| job.waiting)

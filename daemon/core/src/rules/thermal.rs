@@ -1,10 +1,10 @@
 //! Temperature, and the slowdowns that cooling or the power supply cause. The power cap is normal.
 
 use super::{
-    CheckName,
-    findings::{Finding, Findings, Patience, under_load},
-    memory::Look,
+    engine::AnsweringGpu,
+    findings::{Debounce, Finding, Findings, under_load},
 };
+use crate::catalogue::CheckName;
 
 /// Bits of NVML's clock event reasons.
 const SOFTWARE_THERMAL: u64 = 0x20;
@@ -14,23 +14,23 @@ const HARDWARE: [(u64, &str); 3] = [
     (0x08, "of heat or power"),
 ];
 
-pub(super) fn judge(look: &Look, findings: &mut Findings) {
+pub(super) fn judge(look: &AnsweringGpu, findings: &mut Findings) {
     let subject = &look.subject;
     findings.add_with(
-        Patience::LastingWarning,
+        Debounce::LastingWarning,
         CheckName::Temperature,
         subject,
         temperature(look),
     );
     findings.add_with(
-        Patience::Lasting,
+        Debounce::Lasting,
         CheckName::Slowdown,
         subject,
         slowdown(look),
     );
 }
 
-fn temperature(look: &Look) -> Finding {
+fn temperature(look: &AnsweringGpu) -> Finding {
     let gpu = look.gpu;
     let limit = look
         .settings
@@ -48,7 +48,7 @@ fn temperature(look: &Look) -> Finding {
     })
 }
 
-fn slowdown(look: &Look) -> Finding {
+fn slowdown(look: &AnsweringGpu) -> Finding {
     Finding::of(&look.gpu.clock_reasons, |reasons| {
         match HARDWARE.iter().find(|(bit, _)| reasons & bit != 0) {
             Some((_, cause)) => Finding::Fail(

@@ -1,21 +1,21 @@
 //! Settings of a GPU, which gpunode reports and never changes.
 
 use super::{
-    CheckName,
-    findings::{Finding, Findings, Patience, passing},
-    memory::Look,
+    engine::AnsweringGpu,
+    findings::{Debounce, Finding, Findings, passing},
     survey::{ComputeMode, Mode, Reading},
 };
+use crate::catalogue::CheckName;
 use crate::{finding::Blame, text::counted};
 
-pub(super) fn judge(look: &Look, findings: &mut Findings) {
+pub(super) fn judge(look: &AnsweringGpu, findings: &mut Findings) {
     let subject = &look.subject;
     findings.add(CheckName::EccMode, subject, ecc(look));
     findings.add(CheckName::MigMode, subject, mig(look));
     findings.add(CheckName::ComputeMode, subject, compute(look));
     findings.add(CheckName::PersistenceMode, subject, persistence(look));
     findings.add_with(
-        Patience::LastingWarning,
+        Debounce::LastingWarning,
         CheckName::IdleMemory,
         subject,
         idle_memory(look),
@@ -27,7 +27,7 @@ fn on_or_off(on: bool) -> &'static str {
 }
 
 /// What is wrong with a mode that `nvidia-smi OPTION` sets, if anything is.
-fn amiss(look: &Look, option: &str, mode: Mode, expected: Option<bool>) -> Option<Finding> {
+fn amiss(look: &AnsweringGpu, option: &str, mode: Mode, expected: Option<bool>) -> Option<Finding> {
     let current = on_or_off(mode.current);
     let set = |on| format!("`nvidia-smi -i {} {option} {}`", look.pci, u8::from(on));
     match expected {
@@ -48,7 +48,7 @@ fn amiss(look: &Look, option: &str, mode: Mode, expected: Option<bool>) -> Optio
     }
 }
 
-fn ecc(look: &Look) -> Finding {
+fn ecc(look: &AnsweringGpu) -> Finding {
     let expected = look.settings.expect_ecc;
     Finding::of(&look.gpu.ecc_mode, |mode| {
         amiss(look, "-e", mode, expected).unwrap_or_else(|| match (mode.current, expected) {
@@ -62,7 +62,7 @@ fn ecc(look: &Look) -> Finding {
     })
 }
 
-fn mig(look: &Look) -> Finding {
+fn mig(look: &AnsweringGpu) -> Finding {
     let instances = look.gpu.mig_instances.len();
     Finding::of(&look.gpu.mig_mode, |mode| {
         amiss(look, "-mig", mode, look.settings.expect_mig).unwrap_or_else(|| match mode.current {
@@ -75,7 +75,7 @@ fn mig(look: &Look) -> Finding {
     })
 }
 
-fn compute(look: &Look) -> Finding {
+fn compute(look: &AnsweringGpu) -> Finding {
     let set = |mode: ComputeMode| {
         let word = mode.word().to_uppercase().replace('-', "_");
         format!("run `nvidia-smi -i {} -c {word}`", look.pci)
@@ -96,7 +96,7 @@ fn compute(look: &Look) -> Finding {
     })
 }
 
-fn persistence(look: &Look) -> Finding {
+fn persistence(look: &AnsweringGpu) -> Finding {
     Finding::of(&look.gpu.persistence_mode, |on| match on {
         true => Finding::Pass("on".into()),
         false => Finding::Warn(format!(
@@ -110,7 +110,7 @@ fn persistence(look: &Look) -> Finding {
 }
 
 /// Only a warning: where GPU memory is a NUMA node, the page cache counts as used.
-fn idle_memory(look: &Look) -> Finding {
+fn idle_memory(look: &AnsweringGpu) -> Finding {
     let gpu = look.gpu;
     if let (Reading::Failed(cause), _) | (_, Reading::Failed(cause)) =
         (&gpu.compute_processes, &gpu.graphics_processes)

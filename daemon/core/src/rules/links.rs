@@ -7,13 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CheckName,
-    findings::{Finding, Findings, Patience, passing},
+    engine::AnsweringGpu,
+    findings::{Debounce, Finding, Findings, passing},
     inventory::History,
-    memory::Look,
     survey::{Fabric, Reading, Services},
     versions::Versions,
 };
+use crate::catalogue::CheckName;
 use crate::{
     finding::{Blame, Check, Outcome},
     pci::PciAddress,
@@ -47,21 +47,21 @@ fn or_accept(name: CheckName, pci: Option<PciAddress>) -> String {
     format!("if that is intended, run `gpunodectl inventory accept-link {name}{place}`")
 }
 
-pub(super) fn judge(look: &Look, history: &mut History, findings: &mut Findings) {
+pub(super) fn judge(look: &AnsweringGpu, history: &mut History, findings: &mut Findings) {
     let (gpu, subject, settings) = (look.gpu, &look.subject, look.settings);
     findings.add_with(
-        Patience::Lasting,
+        Debounce::Lasting,
         CheckName::PcieWidth,
         subject,
         pcie_width(look, history),
     );
     findings.add_with(
-        Patience::Training,
+        Debounce::Training,
         CheckName::Nvlink,
         subject,
         nvlinks(look, history),
     );
-    findings.add_with(Patience::Training, CheckName::Fabric, subject, fabric(look));
+    findings.add_with(Debounce::Training, CheckName::Fabric, subject, fabric(look));
     let counters = &mut history.this_boot;
     let replays = Finding::of(&gpu.pcie_replays, |count| {
         let (limit, action) = (
@@ -83,7 +83,7 @@ pub(super) fn judge(look: &Look, history: &mut History, findings: &mut Findings)
     findings.add(CheckName::NvlinkErrors, subject, errors);
 }
 
-fn pcie_width(look: &Look, history: &mut History) -> Finding {
+fn pcie_width(look: &AnsweringGpu, history: &mut History) -> Finding {
     Finding::of(&look.gpu.pcie_width, |width| {
         history.widest_link = history.widest_link.max(width);
         let widest = history.widest_link;
@@ -106,7 +106,7 @@ fn pcie_width(look: &Look, history: &mut History) -> Finding {
     })
 }
 
-fn nvlinks(look: &Look, history: &mut History) -> Finding {
+fn nvlinks(look: &AnsweringGpu, history: &mut History) -> Finding {
     if look.gpu.mig_enabled() {
         return Finding::Skipped("MIG turns NVLink off".into());
     }
@@ -139,7 +139,7 @@ fn nvlinks(look: &Look, history: &mut History) -> Finding {
     })
 }
 
-fn fabric(look: &Look) -> Finding {
+fn fabric(look: &AnsweringGpu) -> Finding {
     // The newest switches are not on the host's bus, so live links count as a fabric too.
     if !look.switched && look.most_nvlinks == 0 {
         return Finding::Skipped("there is no fabric".into());

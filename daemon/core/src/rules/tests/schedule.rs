@@ -3,7 +3,7 @@ use crate::time::Period;
 
 fn request_after(node: &Node, seconds: u64, occasion: Occasion) -> SurveyRequest {
     let uptime = node.now.uptime + Duration::from_secs(seconds);
-    node.memory
+    node.engine
         .request(occasion, &node.config, Moment { uptime, ..node.now })
 }
 

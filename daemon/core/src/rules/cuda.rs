@@ -1,13 +1,14 @@
 //! Whether an ordinary user can start CUDA. Root's libcuda would mend the node and hide a fault.
 
 use super::{
-    CheckName, Survey,
+    Survey,
     census::Census,
     devices::Access,
     driver::{barred, reboot, troubled},
-    findings::{Finding, Findings, Patience, passing},
+    findings::{Debounce, Finding, Findings, passing},
     survey::{CudaFailure, CudaProbe},
 };
+use crate::catalogue::CheckName;
 use crate::{
     finding::{Blame, Subject},
     text::counted,
@@ -33,17 +34,17 @@ pub(super) fn judge(
     let nodes_broken = files.is_some_and(|files| files.broken_nodes().next().is_some());
     // A driver that does not answer NVML has its own check, and says nothing new through CUDA.
     let explained = shut_out || (census.answering().next().is_none() && !nodes_broken);
-    let (patience, finding) = match probe.filter(|_| !explained) {
+    let (debounce, finding) = match probe.filter(|_| !explained) {
         Some(probe) => assess(probe, census, nodes_broken),
         None => (
-            Patience::None,
+            Debounce::None,
             Finding::Skipped("no GPU answers, so CUDA was not judged".into()),
         ),
     };
-    findings.add_with(patience, CheckName::Cuda, &Subject::NODE, finding);
+    findings.add_with(debounce, CheckName::Cuda, &Subject::NODE, finding);
 }
 
-fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Patience, Finding) {
+fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Debounce, Finding) {
     // With MIG on anywhere, CUDA lists one instance and nothing else.
     let mig = census.answering().any(|(_, gpu)| gpu.mig_enabled());
     let configure = |action| passing(Blame::Configuration, "config", action);
@@ -55,7 +56,7 @@ fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Patience, 
         ),
         false => reboot(),
     };
-    let (patience, cause, advice) = match &probe.answer {
+    let (debounce, cause, advice) = match &probe.answer {
         Ok(devices) => {
             let unseen = census
                 .answering()
@@ -63,14 +64,14 @@ fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Patience, 
             let unseen: Vec<String> = unseen.map(|(pci, _)| pci.to_string()).collect();
             if mig || unseen.is_empty() {
                 let detail = format!("an ordinary user sees {}", counted(devices.len(), "GPU"));
-                return (Patience::None, Finding::Pass(detail));
+                return (Debounce::None, Finding::Pass(detail));
             }
             let cause = format!("it does not list {}", unseen.join(" "));
-            (Patience::Retry, cause, unexplained())
+            (Debounce::Retry, cause, unexplained())
         }
         Err(CudaFailure::Worker(trouble)) => return troubled("CUDA", trouble),
         Err(CudaFailure::NoLibrary) => (
-            Patience::None,
+            Debounce::None,
             "libcuda.so.1 cannot be loaded".into(),
             configure(
                 "install the driver's libcuda where everyone can read it, then run `ldconfig`",
@@ -80,27 +81,27 @@ fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Patience, 
             code: NO_DEVICE, ..
         }) if mig && !nodes_broken => {
             let reason = "MIG is on, and no instance is open to an ordinary user".into();
-            return (Patience::None, Finding::Skipped(reason));
+            return (Debounce::None, Finding::Skipped(reason));
         }
         Err(CudaFailure::Error { code, name }) => {
-            let (patience, advice) = match *code {
+            let (debounce, advice) = match *code {
                 SYSTEM_NOT_READY => (
-                    Patience::Training,
+                    Debounce::Training,
                     configure(
                         "the NVLink fabric is not up: see `systemctl status nvidia-fabricmanager`",
                     ),
                 ),
                 DRIVER_MISMATCH | COMPATIBILITY_UNSUPPORTED => (
-                    Patience::Retry,
+                    Debounce::Retry,
                     configure(
                         "remove the libcuda of another driver version that `ldconfig -p | grep libcuda` or LD_LIBRARY_PATH shows",
                     ),
                 ),
-                _ => (Patience::Retry, unexplained()),
+                _ => (Debounce::Retry, unexplained()),
             };
-            (patience, format!("error {code} ({name})"), advice)
+            (debounce, format!("error {code} ({name})"), advice)
         }
     };
     let detail = format!("CUDA fails for an ordinary user: {cause}");
-    (patience, Finding::Fail(detail, advice))
+    (debounce, Finding::Fail(detail, advice))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckName, survey::ComputeMode};
+use super::survey::ComputeMode;
+use crate::catalogue::CheckName;
 use crate::time::Period;
 
 const MOST_SITE_CHECKS: usize = 64;

@@ -3,23 +3,23 @@
 //! The flags that make a card an RMA candidate are those of NVIDIA's "GPU Memory Error Management".
 
 use super::{
-    CheckName,
     counters::Level,
+    engine::AnsweringGpu,
     findings::{Finding, Findings, passing},
     inventory::History,
-    memory::Look,
     survey::Reading,
 };
+use crate::catalogue::CheckName;
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears},
-    job::{Selection, Test},
     text::counted,
 };
 
 /// Of the 64 that a card can retire; NVIDIA's usual figure for a return.
 const MOST_RETIRED_PAGES: u64 = 60;
 
-pub(super) fn judge(look: &Look, history: &mut History, findings: &mut Findings) {
+pub(super) fn judge(look: &AnsweringGpu, history: &mut History, findings: &mut Findings) {
     let gpu = look.gpu;
     let mut add = |name, finding| findings.add(name, &look.subject, finding);
     add(CheckName::RecoveryAction, recovery_action(look));
@@ -96,7 +96,7 @@ pub(super) fn judge(look: &Look, history: &mut History, findings: &mut Findings)
     add(CheckName::Inforom, inforom(history.inforom_valid.as_ref()));
 }
 
-fn reset(look: &Look) -> Advice {
+fn reset(look: &AnsweringGpu) -> Advice {
     let action = format!(
         "when it is idle, reset it with `nvidia-smi -r -i {}`",
         look.pci
@@ -118,7 +118,7 @@ fn rma(raised: &mut Level, level: u64, problem: &str, healthy: &str) -> Finding 
     }
 }
 
-fn uncorrected(look: &Look, raised: &mut Level) -> Finding {
+fn uncorrected(look: &AnsweringGpu, raised: &mut Level) -> Finding {
     Finding::of(&look.gpu.ecc_uncorrected, |count| {
         let errors = counted(count as usize, "uncorrectable memory error");
         let detail = format!("{errors} since the last reset");
@@ -140,7 +140,7 @@ fn uncorrected(look: &Look, raised: &mut Level) -> Finding {
     })
 }
 
-fn remap_pending(look: &Look) -> Finding {
+fn remap_pending(look: &AnsweringGpu) -> Finding {
     let lost_data = !matches!(
         look.gpu.ecc_uncorrected,
         Reading::Value(0) | Reading::Unsupported
@@ -162,7 +162,7 @@ fn remap_pending(look: &Look) -> Finding {
 }
 
 /// The values of `nvmlDeviceGpuRecoveryAction_t`.
-fn recovery_action(look: &Look) -> Finding {
+fn recovery_action(look: &AnsweringGpu) -> Finding {
     let reset = || Advice {
         blame: Blame::Driver,
         ..reset(look)

@@ -142,7 +142,7 @@ fn a_link_that_was_always_narrow_is_held_against_its_slot() {
         node.gpu().pcie_width = Reading::Value(8);
         node.gpu().pcie_max_width = Some(16);
         assert_eq!(node.outcomes("pcie-width"), [outcome; 4]);
-        node.memory.accept_inventory();
+        node.engine.accept_inventory();
         assert_eq!(node.outcomes("pcie-width"), [outcome]);
         node.accept_link("pcie-width");
         assert_eq!(node.outcomes("pcie-width"), [Pass]);

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CheckName, Survey,
-    findings::{Finding, Findings, Patience, passing},
+    Survey,
+    findings::{Debounce, Finding, Findings, passing},
     inventory::Cards,
     survey::{GpuFailure, GpuSurvey, Trouble},
 };
+use crate::catalogue::CheckName;
 use crate::{
     finding::{Advice, Blame, Subject},
     gpu::{Gpu, Readings},
@@ -151,7 +152,7 @@ impl<'a> Census<'a> {
             if let Some(&slot) = self.0.get(&known.card.pci) {
                 let finding = card_finding(slot, known.card.pci, enough);
                 findings.add_with(
-                    patience(slot),
+                    debounce(slot),
                     CheckName::Gpu,
                     &known.card.subject(),
                     finding,
@@ -165,13 +166,13 @@ impl<'a> Census<'a> {
         let doubtful = self
             .0
             .values()
-            .any(|&slot| patience(slot) == Patience::Retry);
-        let patience = if doubtful {
-            Patience::Retry
+            .any(|&slot| debounce(slot) == Debounce::Retry);
+        let debounce = if doubtful {
+            Debounce::Retry
         } else {
-            Patience::None
+            Debounce::None
         };
-        findings.add_with(patience, CheckName::GpuCount, &Subject::NODE, finding);
+        findings.add_with(debounce, CheckName::GpuCount, &Subject::NODE, finding);
     }
 
     fn count_finding(&self, found: usize, cards: &Cards, configured: Option<u32>) -> Finding {
@@ -297,10 +298,10 @@ fn slot(survey: &Survey, pci: PciAddress) -> Slot<'_> {
     }
 }
 
-fn patience(slot: Slot) -> Patience {
+fn debounce(slot: Slot) -> Debounce {
     match slot {
-        Slot::Hangs | Slot::Fails(GpuFailure::Other(_)) | Slot::Unbound => Patience::Retry,
-        _ => Patience::None,
+        Slot::Hangs | Slot::Fails(GpuFailure::Other(_)) | Slot::Unbound => Debounce::Retry,
+        _ => Debounce::None,
     }
 }
 

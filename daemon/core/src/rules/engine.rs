@@ -8,10 +8,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assessment, CheckName, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
+    Assessment, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
     census::{Census, Slot},
     cuda, devices, driver,
-    findings::{Finding, Findings, Onsets, Patience, RETRY, Streaks},
+    findings::{Debounce, Finding, Findings, Onsets, RETRY, Streaks},
     headless,
     inventory::{Cards, Counters},
     links, memory_errors, modes, site,
@@ -19,6 +19,7 @@ use super::{
     thermal,
     versions::Versions,
 };
+use crate::catalogue::CheckName;
 use crate::{
     config::Config,
     finding::{Check, Subject},
@@ -34,7 +35,7 @@ const TOOLKIT_INTERVAL: Period = Period::minutes(10);
 /// What the rules carry from one survey to the next. It is stored, and outlives reboots.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Memory {
+pub struct RuleEngine {
     cards: Cards,
     /// `None` until a port has been up.
     infiniband_up: Option<BTreeSet<String>>,
@@ -65,7 +66,7 @@ struct SiteRun {
 }
 
 /// One GPU that answered, with what its rules need to know of the node.
-pub(super) struct Look<'a> {
+pub(super) struct AnsweringGpu<'a> {
     pub gpu: &'a GpuSurvey,
     pub pci: PciAddress,
     pub subject: Subject,
@@ -78,7 +79,7 @@ pub(super) struct Look<'a> {
     pub in_container: bool,
 }
 
-impl Memory {
+impl RuleEngine {
     pub fn request(&self, occasion: Occasion, config: &Config, now: Moment) -> SurveyRequest {
         let due = |last: Option<Duration>, interval: Period| {
             let age = last.and_then(|last| now.uptime.checked_sub(last));
@@ -274,7 +275,7 @@ impl Memory {
                 continue;
             };
             let on_bus = bus.and_then(|bus| bus.gpus.get(&pci));
-            let look = Look {
+            let look = AnsweringGpu {
                 gpu,
                 pci,
                 subject: known.card.subject(),
@@ -314,7 +315,7 @@ impl Memory {
             );
             if host.bus.as_ref().is_some_and(|bus| bus.switches > 0) {
                 let finding = links::fabric_manager(services, &self.versions);
-                findings.add_with(Patience::Training, CheckName::FabricManager, node, finding);
+                findings.add_with(Debounce::Training, CheckName::FabricManager, node, finding);
             }
         }
         let infiniband = match &host.infiniband {
@@ -324,7 +325,7 @@ impl Memory {
                 host.trouble.as_deref().unwrap_or("no answer")
             )),
         };
-        findings.add_with(Patience::Training, CheckName::Infiniband, node, infiniband);
+        findings.add_with(Debounce::Training, CheckName::Infiniband, node, infiniband);
         if !self.cards.0.is_empty() {
             findings.add(CheckName::Inventory, node, self.inventory_finding());
         }

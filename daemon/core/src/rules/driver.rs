@@ -1,16 +1,17 @@
 //! Whether the driver is loaded and answers.
 
 use super::{
-    CheckName, Survey,
+    Survey,
     census::{Census, Slot},
     devices::Access,
-    findings::{Finding, Findings, Patience, passing},
+    findings::{Debounce, Finding, Findings, passing},
     survey::{DriverFiles, NvmlFailure, Trouble},
 };
+use crate::catalogue::CheckName;
 use crate::finding::{Advice, Blame, Subject};
 
 pub(super) fn judge(survey: &Survey, census: &Census, findings: &mut Findings) {
-    let (patience, finding) = match &survey.driver.trouble {
+    let (debounce, finding) = match &survey.driver.trouble {
         // One GPU that hangs among others that answer has a check of its own.
         Some(Trouble::Hung(_)) if census.0.values().any(|&slot| slot == Slot::Hangs) => {
             answers(survey)
@@ -21,27 +22,27 @@ pub(super) fn judge(survey: &Survey, census: &Census, findings: &mut Findings) {
         ),
         None => answers(survey),
     };
-    findings.add_with(patience, CheckName::Driver, &Subject::NODE, finding);
+    findings.add_with(debounce, CheckName::Driver, &Subject::NODE, finding);
 }
 
 /// Judges a worker that did not come back from `what`.
-pub(super) fn troubled(what: &str, trouble: &Trouble) -> (Patience, Finding) {
-    let fail = |patience, detail| (patience, Finding::Fail(detail, reboot()));
+pub(super) fn troubled(what: &str, trouble: &Trouble) -> (Debounce, Finding) {
+    let fail = |debounce, detail| (debounce, Finding::Fail(detail, reboot()));
     match trouble {
         Trouble::Hung(silence) => fail(
-            Patience::Retry,
+            Debounce::Retry,
             format!("{what} hangs: no answer for {silence}"),
         ),
         Trouble::Crashed(cause) => fail(
-            Patience::Retry,
+            Debounce::Retry,
             format!("{what} crashed the process that called it ({cause})"),
         ),
         Trouble::Unkillable { pid } => fail(
-            Patience::None,
+            Debounce::None,
             format!("{what} hangs: worker {pid} is stuck in the kernel and cannot be killed"),
         ),
         Trouble::Blind(cause) => (
-            Patience::None,
+            Debounce::None,
             Finding::Unknown(format!("could not ask {what}: {cause}")),
         ),
     }
@@ -64,7 +65,7 @@ fn silent_gpus(survey: &Survey, census: &Census) -> String {
     }
 }
 
-fn answers(survey: &Survey) -> (Patience, Finding) {
+fn answers(survey: &Survey) -> (Debounce, Finding) {
     let driver = &survey.driver;
     let files = driver.files.as_ref();
     let Some((files, version)) = files.and_then(|files| Some((files, files.version.as_ref()?)))
@@ -73,7 +74,7 @@ fn answers(survey: &Survey) -> (Patience, Finding) {
                       NVIDIA driver for this kernel";
         let advice = passing(Blame::Driver, "load", action);
         let detail = "the nvidia kernel module is not loaded".into();
-        return (Patience::None, Finding::Fail(detail, advice));
+        return (Debounce::None, Finding::Fail(detail, advice));
     };
     let any_answer = driver.gpus.values().any(Result::is_ok);
     let finding = match (&driver.nvml, barred(files).filter(|_| !any_answer)) {
@@ -92,11 +93,11 @@ fn answers(survey: &Survey) -> (Patience, Finding) {
         ),
         (Some(Err(NvmlFailure::Other(cause))), _) => {
             let detail = format!("NVML cannot start: {cause}");
-            return (Patience::Retry, Finding::Fail(detail, reboot()));
+            return (Debounce::Retry, Finding::Fail(detail, reboot()));
         }
         (None, _) => Finding::Unknown("NVML was not asked".into()),
     };
-    (Patience::None, finding)
+    (Debounce::None, finding)
 }
 
 /// What, other than the driver, keeps this process from every GPU.

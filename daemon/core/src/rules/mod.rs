@@ -8,11 +8,11 @@ mod counters;
 mod cuda;
 pub mod devices;
 mod driver;
+mod engine;
 mod findings;
 mod headless;
 mod inventory;
 mod links;
-mod memory;
 mod memory_errors;
 mod modes;
 mod settings;
@@ -27,9 +27,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+pub use engine::RuleEngine;
 pub use inventory::{Change, ChangeKind, Inventory, InventoryCard};
 pub(crate) use links::can_accept_link;
-pub use memory::Memory;
 pub use settings::{Settings, SiteCheck};
 pub use survey::{Survey, SurveyRequest};
 
@@ -62,43 +62,4 @@ pub struct Assessment {
     /// Whether links or the fabric are still training after boot, so that tests should wait.
     pub settling: bool,
     pub next_poll: Duration,
-}
-
-words! {
-    /// The checks that gpunode itself makes.
-    pub enum CheckName {
-        GpuCount = "gpu-count",
-        Gpu = "gpu",
-        Inventory = "inventory",
-        Driver = "driver",
-        DriverVersion = "driver-version",
-        DeviceNodes = "device-nodes",
-        Cuda = "cuda",
-        Headless = "headless",
-        HeadlessBoot = "headless-boot",
-        EccUncorrected = "ecc-uncorrected",
-        EccCorrected = "ecc-corrected",
-        RemapPending = "remap-pending",
-        RemapFailed = "remap-failed",
-        RetirementPending = "retirement-pending",
-        RetiredPages = "retired-pages",
-        SramThreshold = "sram-threshold",
-        RepairPending = "repair-pending",
-        RecoveryAction = "recovery-action",
-        Inforom = "inforom",
-        Temperature = "temperature",
-        Slowdown = "slowdown",
-        PcieWidth = "pcie-width",
-        PcieReplays = "pcie-replays",
-        Nvlink = "nvlink",
-        NvlinkErrors = "nvlink-errors",
-        Fabric = "fabric",
-        FabricManager = "fabric-manager",
-        Infiniband = "infiniband",
-        EccMode = "ecc-mode",
-        MigMode = "mig-mode",
-        ComputeMode = "compute-mode",
-        PersistenceMode = "persistence-mode",
-        IdleMemory = "idle-memory",
-    }
 }

@@ -2,17 +2,17 @@
 
 use super::{Found, NodeState, Role};
 use crate::{
-    checks::{
+    finding::Blame,
+    rules::{
         findings::{Finding, passing},
         survey::DriverFiles,
     },
-    finding::Blame,
     text::counted,
 };
 
 const REPAIR: &str = "run `gpunodectl devices` as root";
 
-pub(in crate::checks) fn judge(files: &DriverFiles) -> Finding {
+pub(in crate::rules) fn judge(files: &DriverFiles) -> Finding {
     let mut broken: Vec<String> = files.broken_nodes().map(defect).collect();
     if !files.has(Role::UnifiedMemory) {
         broken.push("the nvidia-uvm module is not loaded".into());

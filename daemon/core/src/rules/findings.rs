@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{CheckName, Occasion, Settings, survey::Reading};
+use super::{Occasion, Settings, survey::Reading};
+use crate::catalogue::CheckName;
 use crate::{
+    catalogue::{Profile, Selection},
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
-    job::{Profile, Selection},
     time::{Moment, Period},
 };
 
@@ -60,7 +61,7 @@ pub(super) fn under_load(action: &str) -> Advice {
 
 /// How long a bad finding must last before it counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum Debounce {
     None,
     /// A failure must repeat, and the next poll comes soon.
     Retry,
@@ -117,12 +118,12 @@ impl<'a> Findings<'a> {
     }
 
     pub(super) fn add(&mut self, name: CheckName, subject: &Subject, finding: Finding) {
-        self.add_with(Patience::None, name, subject, finding);
+        self.add_with(Debounce::None, name, subject, finding);
     }
 
     pub(super) fn add_with(
         &mut self,
-        patience: Patience,
+        debounce: Debounce,
         name: CheckName,
         subject: &Subject,
         finding: Finding,
@@ -130,12 +131,12 @@ impl<'a> Findings<'a> {
         let key = format!("{name} {}", subject.gpu.as_deref().unwrap_or("node"));
         let finding = match finding {
             _ if self.skip.contains(&name) => Finding::Skipped("listed in monitor.skip".into()),
-            Finding::Fail(detail, advice) => match self.doubt(key, patience) {
+            Finding::Fail(detail, advice) => match self.doubt(key, debounce) {
                 Some(doubt) => Finding::Warn(format!("{detail} ({doubt})")),
                 None => Finding::Fail(detail, advice),
             },
-            Finding::Warn(detail) if patience == Patience::LastingWarning => {
-                match self.doubt(key, patience) {
+            Finding::Warn(detail) if debounce == Debounce::LastingWarning => {
+                match self.doubt(key, debounce) {
                     Some(doubt) => Finding::Pass(format!("{detail} ({doubt})")),
                     None => Finding::Warn(detail),
                 }
@@ -157,11 +158,11 @@ impl<'a> Findings<'a> {
     }
 
     /// Counts a bad finding, and says why it does not stand yet.
-    fn doubt(&mut self, key: String, patience: Patience) -> Option<String> {
+    fn doubt(&mut self, key: String, debounce: Debounce) -> Option<String> {
         let streak = self.streaks.entry(key.clone()).or_default();
-        let training = patience == Patience::Training && self.booting;
+        let training = debounce == Debounce::Training && self.booting;
         self.settling |= training;
-        if patience == Patience::None || *streak == CONFIRMED {
+        if debounce == Debounce::None || *streak == CONFIRMED {
             *streak = CONFIRMED;
             return None;
         }
@@ -170,8 +171,8 @@ impl<'a> Findings<'a> {
         }
         *streak += 1;
         // Users' Xids bring polls in quick succession, so the polls must span their usual time too.
-        let pace = match patience {
-            Patience::Retry => self.interval.min(RETRY),
+        let pace = match debounce {
+            Debounce::Retry => self.interval.min(RETRY),
             _ => self.interval,
         };
         let span = pace.saturating_mul(self.needed - 1);
@@ -180,7 +181,7 @@ impl<'a> Findings<'a> {
             *streak = CONFIRMED;
             return None;
         }
-        self.retry_soon |= patience == Patience::Retry;
+        self.retry_soon |= debounce == Debounce::Retry;
         Some(format!(
             "it counts if it lasts {} polls and {}",
             self.needed,

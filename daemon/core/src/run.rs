@@ -1,135 +1,22 @@
 //! What a job is asked to test, and what it answers.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    catalogue::{Selection, Test},
     finding::{Advice, Outcome, Subject},
     gpu::Gpu,
-    own::OwnName,
-    text::{UnknownWord, find_word, one_line},
+    text::one_line,
     time::Period,
 };
-
-/// As `words!`, with one more variant for the tests that a site names.
-macro_rules! tests {
-    (pub enum Test { $($variant:ident = $word:literal,)+ }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Test {
-            $($variant,)+
-            /// A `[tests.own.NAME]`, which the config may no longer have.
-            Own(OwnName),
-        }
-
-        impl Test {
-            /// The built-in ones.
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-            pub const WORDS: &[&str] = &[$($word),+];
-
-            pub fn word(&self) -> &str {
-                match self {
-                    $(Self::$variant => $word,)+
-                    Self::Own(name) => name.as_str(),
-                }
-            }
-        }
-    };
-}
-
-tests! {
-    pub enum Test {
-        GemmFp64 = "gemm-fp64",
-        GemmFp32 = "gemm-fp32",
-        GemmTf32 = "gemm-tf32",
-        GemmBf16 = "gemm-bf16",
-        GemmFp16 = "gemm-fp16",
-        GemmFp8 = "gemm-fp8",
-        GemmInt8 = "gemm-int8",
-        Sweep = "sweep",
-        Memory = "memory",
-        Sm = "sm",
-        Tensor = "tensor",
-        Power = "power",
-        Pcie = "pcie",
-        Peer = "peer",
-        LongKernel = "long-kernel",
-        Toolchain = "toolchain",
-        Mpi = "mpi",
-        Selftest = "selftest",
-        Shmoo = "shmoo",
-    }
-}
-
-impl Test {
-    pub fn is_own(self) -> bool {
-        matches!(self, Self::Own(_))
-    }
-}
-
-/// It takes any name that a site could give, so that state and reports open without the config.
-/// What people type goes through [`crate::own::OwnTests::select`].
-impl FromStr for Test {
-    type Err = UnknownWord;
-
-    fn from_str(word: &str) -> Result<Self, UnknownWord> {
-        let built_in = find_word(word, Self::WORDS).map(|index| Self::ALL[index]);
-        built_in.or_else(|unknown| OwnName::new(word.trim()).map(Self::Own).ok_or(unknown))
-    }
-}
-
-impl fmt::Display for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.word())
-    }
-}
-
-serde_as_text!(Test);
-
-words! {
-    /// In rising order of depth.
-    pub enum Profile {
-        Quick = "quick",
-        Standard = "standard",
-        BurnIn = "burn-in",
-    }
-}
-
-/// One word after `diag`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Selection {
-    Profile(Profile),
-    Test(Test),
-}
-
-impl FromStr for Selection {
-    type Err = String;
-
-    fn from_str(word: &str) -> Result<Self, String> {
-        word.parse().map(Self::Profile).or_else(|_| {
-            word.parse()
-                .map(Self::Test)
-                .map_err(|unknown| format!("{unknown}, {}", Profile::WORDS.join(", ")))
-        })
-    }
-}
-
-impl fmt::Display for Selection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Profile(profile) => profile.fmt(f),
-            Self::Test(test) => test.fmt(f),
-        }
-    }
-}
-
-serde_as_text!(Selection);
 
 /// What `diag` or the schedule asks for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct JobRequest {
+pub struct RunRequest {
     pub what: Vec<Selection>,
     /// For the whole job; `None` gives each selection its usual time.
     pub duration: Option<Period>,
@@ -144,7 +31,7 @@ pub struct JobRequest {
     pub allow_clock_changes: bool,
 }
 
-impl JobRequest {
+impl RunRequest {
     /// Whether it names a profile, all of which include the passive checks.
     pub fn includes_checks(&self) -> bool {
         self.what
@@ -161,8 +48,8 @@ impl JobRequest {
 
 /// A request with everything that the runner needs to carry it out.
 #[derive(Debug, Clone, PartialEq)]
-pub struct JobPlan {
-    pub request: JobRequest,
+pub struct RunPlan {
+    pub request: RunRequest,
     pub seed: u64,
     /// The present GPUs that the request names, as the last poll saw them.
     pub gpus: Vec<Gpu>,
@@ -171,7 +58,7 @@ pub struct JobPlan {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum JobUpdate {
+pub enum RunUpdate {
     /// `done` runs from 0 to 1 over the whole job.
     Progress {
         done: f64,

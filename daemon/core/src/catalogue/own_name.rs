@@ -16,7 +16,7 @@ const LONGEST: usize = 32;
 pub struct OwnName(ArrayString<LONGEST>);
 
 impl OwnName {
-    pub(super) const RULE: &str =
+    pub(crate) const RULE: &str =
         "a name is 1 to 32 letters, digits, - and _, and starts with a letter or digit";
 
     /// `None` unless `text` is safe in a fault's id, a scheduler's reason and a command line.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::counters::{Level, Rate};
-use crate::{checks::survey::Reading, finding::Subject, pci::PciAddress};
+use crate::{finding::Subject, pci::PciAddress, rules::survey::Reading};
 
 /// What `inventory` shows.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

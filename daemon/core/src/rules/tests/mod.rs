@@ -1,7 +1,7 @@
 //! Rules that depend on time or on a sequence of surveys. The end-to-end suites cover the rest.
 
 mod counters;
-mod patience;
+mod debounce;
 mod schedule;
 
 use std::time::Duration;
@@ -11,7 +11,9 @@ use super::{
     survey::*,
     *,
 };
-use crate::{config::Config, finding::Outcome, pci::PciAddress, time::Moment};
+use crate::{
+    catalogue::CheckName, config::Config, finding::Outcome, pci::PciAddress, time::Moment,
+};
 
 const PCI: PciAddress = PciAddress {
     domain: 0,
@@ -22,7 +24,7 @@ const PCI: PciAddress = PciAddress {
 
 /// A node with one GPU, an hour after boot, whose next survey a test can alter.
 struct Node {
-    memory: Memory,
+    engine: RuleEngine,
     survey: Survey,
     config: Config,
     now: Moment,
@@ -52,7 +54,7 @@ impl Node {
             answer: Ok([(PCI, device)].into()),
         };
         Self {
-            memory: Memory::default(),
+            engine: RuleEngine::default(),
             survey: Survey {
                 host,
                 driver: healthy_driver(),
@@ -80,8 +82,8 @@ impl Node {
     /// The memory goes through its stored form each time, as if the daemon had restarted.
     fn poll_after(&mut self, seconds: u64) -> Assessment {
         self.now.uptime += Duration::from_secs(seconds);
-        self.memory = serde_json::from_str(&serde_json::to_string(&self.memory).unwrap()).unwrap();
-        self.memory.assess(&self.survey, &self.config, self.now)
+        self.engine = serde_json::from_str(&serde_json::to_string(&self.engine).unwrap()).unwrap();
+        self.engine.assess(&self.survey, &self.config, self.now)
     }
 
     fn outcome_after(&mut self, seconds: u64, name: &str) -> Outcome {
@@ -100,7 +102,7 @@ impl Node {
     fn accept_link(&mut self, name: &str) {
         let checks = self.poll_after(0).checks;
         let link = checks.iter().find(|check| check.name == name).unwrap();
-        self.memory.accept_link(link);
+        self.engine.accept_link(link);
     }
 
     fn reboot(&mut self) {

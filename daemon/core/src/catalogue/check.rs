@@ -1,0 +1,40 @@
+//! The passive checks.
+
+words! {
+    /// The checks that gpunode itself makes.
+    pub enum CheckName {
+        GpuCount = "gpu-count",
+        Gpu = "gpu",
+        Inventory = "inventory",
+        Driver = "driver",
+        DriverVersion = "driver-version",
+        DeviceNodes = "device-nodes",
+        Cuda = "cuda",
+        Headless = "headless",
+        HeadlessBoot = "headless-boot",
+        EccUncorrected = "ecc-uncorrected",
+        EccCorrected = "ecc-corrected",
+        RemapPending = "remap-pending",
+        RemapFailed = "remap-failed",
+        RetirementPending = "retirement-pending",
+        RetiredPages = "retired-pages",
+        SramThreshold = "sram-threshold",
+        RepairPending = "repair-pending",
+        RecoveryAction = "recovery-action",
+        Inforom = "inforom",
+        Temperature = "temperature",
+        Slowdown = "slowdown",
+        PcieWidth = "pcie-width",
+        PcieReplays = "pcie-replays",
+        Nvlink = "nvlink",
+        NvlinkErrors = "nvlink-errors",
+        Fabric = "fabric",
+        FabricManager = "fabric-manager",
+        Infiniband = "infiniband",
+        EccMode = "ecc-mode",
+        MigMode = "mig-mode",
+        ComputeMode = "compute-mode",
+        PersistenceMode = "persistence-mode",
+        IdleMemory = "idle-memory",
+    }
+}
