@@ -69,6 +69,12 @@ pub struct Report {
     pub pause: Option<Hold>,
     /// What the batch scheduler says of this node, where gpunode drives one.
     pub scheduler: Option<scheduler::View>,
+    /// The batch jobs whose prolog has run here, and whose epilog has not.
+    #[serde(default)]
+    pub claims: Vec<scheduler::Claim>,
+    /// The daemon has yet to look at the node, so an `unknown` verdict is about to change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub first_look_pending: bool,
     /// The daemon sets these three, so that a reader can tell a stale snapshot.
     pub boot_id: Option<String>,
     pub expires: Option<Timestamp>,

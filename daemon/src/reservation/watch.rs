@@ -4,7 +4,7 @@ use std::{io, mem::MaybeUninit, os::fd::OwnedFd, path::Path, thread, time::Durat
 
 use gpunode_core::{
     node::Event,
-    scheduler::{Allocation, Claims},
+    scheduler::{Claim, Claims},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -24,18 +24,17 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// The claims that stand now.
 pub(crate) fn claims(context: &Context) -> Claims {
-    let mut claims = Claims {
-        prolog_seen: files::prolog_mark(&context.config.paths).exists(),
-        ..Claims::default()
+    let job = |claim: files::Claim| Claim {
+        scheduler: claim.scheduler,
+        job: claim.job,
+        gpus: claim.gpus,
     };
-    for claim in files::standing(context) {
-        claims.jobs += 1;
-        match claim.gpus {
-            Allocation::Every => claims.every_gpu = true,
-            Allocation::These(gpus) => claims.gpus.extend(gpus),
-        }
+    let mut jobs = Vec::from_iter(files::standing(context).into_iter().map(job));
+    jobs.sort_by(|one, other| one.job.cmp(&other.job));
+    Claims {
+        prolog_seen: files::prolog_mark(&context.config.paths).exists(),
+        jobs,
     }
-    claims
 }
 
 /// Follows the claims for as long as the daemon runs: `Event::Claims` whenever they change, and

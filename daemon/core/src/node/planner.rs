@@ -130,7 +130,7 @@ impl State {
         // Our own test makes its GPUs look busy.
         let survey_is_clean =
             !self.work.is_running() && self.polling.looked >= Some(self.work.look_after);
-        self.claims.jobs > 0
+        !self.claims.jobs.is_empty()
             || (survey_is_clean
                 && self
                     .seen

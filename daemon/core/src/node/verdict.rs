@@ -42,6 +42,10 @@ impl State {
             operator_drain: self.stored.drain.clone(),
             pause: self.stored.pause.clone(),
             scheduler: self.scheduler.clone(),
+            claims: self.claims.jobs.clone(),
+            first_look_pending: self.stored.pause.is_none()
+                && !self.is_alone()
+                && (self.seen.is_none() || !self.log_read),
             ..Report::default()
         }
     }
@@ -199,6 +203,8 @@ impl State {
             checks.push(Check::warn("boot-test", node(), "pending"));
         }
         checks.extend(self.suspect_checks());
+        let warning = self.scheduler.iter().flat_map(|view| &view.warning);
+        checks.extend(warning.map(|warning| Check::warn("scheduler", node(), warning)));
         checks.extend(self.config_trouble.iter().map(|cause| {
             Check::warn(
                 "config",

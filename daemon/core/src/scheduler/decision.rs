@@ -41,6 +41,7 @@ impl NodeState {
             reason: self.reason.clone(),
             drained_and_empty: self.closed && self.empty,
             trouble: None,
+            warning: None,
         }
     }
 }

@@ -8,8 +8,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 pub use allocation::{Allocation, job_id, visible_to_job};
@@ -46,6 +44,17 @@ pub struct View {
     pub drained_and_empty: bool,
     /// Why the last read or update failed.
     pub trouble: Option<String>,
+    /// What an admin has to mend in the scheduler, ending with the command. It degrades the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+/// A batch job on the node, from its prolog to its epilog.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub scheduler: Kind,
+    pub job: String,
+    pub gpus: Allocation,
 }
 
 /// What the prologs have claimed for batch jobs.
@@ -53,15 +62,14 @@ pub struct View {
 pub struct Claims {
     /// Whether a prolog is wired in, so that tests can yield to jobs.
     pub prolog_seen: bool,
-    /// Jobs with a standing claim, those without a GPU too.
-    pub jobs: usize,
-    pub gpus: BTreeSet<PciAddress>,
-    /// A job did not say which GPUs it has.
-    pub every_gpu: bool,
+    pub jobs: Vec<Claim>,
 }
 
 impl Claims {
     pub fn cover(&self, gpu: PciAddress) -> bool {
-        self.every_gpu || self.gpus.contains(&gpu)
+        self.jobs.iter().any(|claim| match &claim.gpus {
+            Allocation::Every => true,
+            Allocation::These(gpus) => gpus.contains(&gpu),
+        })
     }
 }

@@ -45,7 +45,9 @@ fn past_the_deadline_the_daemon_is_ready_and_the_node_stays_drained() {
 fn a_node_that_is_taking_jobs_gets_no_boot_test() {
     let scheduler_runs = booting(Role::Daemon { taking_jobs: true }, |_| {});
     let gpu_is_busy = booting(IDLE_DAEMON, |world| world.sight.gpus[1].busy = true);
-    let job_has_claim = booting(IDLE_DAEMON, |world| world.state.claims.jobs = 1);
+    let job_has_claim = booting(IDLE_DAEMON, |world| {
+        world.state.claims.jobs = claims_on(vec![gpu(0).pci])
+    });
     for world in [scheduler_runs, gpu_is_busy, job_has_claim] {
         assert_eq!(
             (world.ready, world.verdict(), world.started.len()),

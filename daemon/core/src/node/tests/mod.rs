@@ -289,3 +289,13 @@ fn fail_gpu_0(result: &mut TestResult) {
         result.advice = failing("", 0, retest(result.name, 60)).advice;
     }
 }
+
+/// One batch job for each of `gpus`.
+fn claims_on(gpus: Vec<crate::pci::PciAddress>) -> Vec<crate::scheduler::Claim> {
+    let claim = |gpu: crate::pci::PciAddress| crate::scheduler::Claim {
+        scheduler: crate::scheduler::Kind::Slurm,
+        job: gpu.bus.to_string(),
+        gpus: crate::scheduler::Allocation::These([gpu].into()),
+    };
+    gpus.into_iter().map(claim).collect()
+}

@@ -80,9 +80,7 @@ fn happen(world: &mut World, happening: &Happening) {
         Happening::Busy(gpu, busy) => world.sight.gpus[gpu as usize].busy = busy,
         Happening::Claimed(index) => world.send(Event::Claims(Claims {
             prolog_seen: true,
-            jobs: 1,
-            gpus: [gpu(index).pci].into(),
-            every_gpu: false,
+            jobs: claims_on([gpu(index).pci].into()),
         })),
         Happening::Command(command) => drop(world.command(command)),
         Happening::Restart => world.restart(),

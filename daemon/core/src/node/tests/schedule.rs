@@ -26,9 +26,7 @@ fn claim(indexes: &[u32]) -> Event {
     let gpus = indexes.iter().map(|&index| gpu(index).pci).collect();
     Event::Claims(Claims {
         prolog_seen: true,
-        jobs: indexes.len(),
-        gpus,
-        every_gpu: false,
+        jobs: claims_on(gpus),
     })
 }
 
