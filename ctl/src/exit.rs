@@ -3,7 +3,7 @@
 use std::io;
 
 use gpunode_core::{node::Refusal, report::Verdict};
-use gpunoded::{bus::ClientError, config::ConfigError};
+use gpunoded::{config::ConfigError, outputs::bus::ClientError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {

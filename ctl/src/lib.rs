@@ -18,7 +18,7 @@ use std::{
 
 use clap::{CommandFactory, Parser};
 use gpunode_core::text::one_line;
-use gpunoded::{platform::Platform, worker};
+use gpunoded::{modes::worker, platform::Platform};
 
 use exit::Exit;
 use session::Session;

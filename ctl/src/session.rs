@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use gpunode_core::fleet::wrap;
-use gpunoded::{Context, Stop, bus::Client, config, platform::Platform};
+use gpunoded::{Context, Stop, config, outputs::bus::Client, platform::Platform};
 use serde::Serialize;
 
 pub(crate) struct Session {

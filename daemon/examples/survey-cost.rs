@@ -12,7 +12,7 @@ use gpunode_core::{
     config::Config,
     rules::{Occasion, RuleEngine},
 };
-use gpunoded::{Context, Stop, clock, platform::Machine, survey, worker};
+use gpunoded::{Context, Stop, modes::worker, observe::survey, os::clock, platform::Machine};
 
 fn main() -> Result<ExitCode> {
     if let Some(exit) = worker::serve_if_worker(&Machine) {

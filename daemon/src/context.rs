@@ -5,7 +5,10 @@ use gpunode_core::{
     node::{Role, Start, State, Stored},
 };
 
-use crate::{clock, platform::Platform, worker::Unkillable};
+use crate::{
+    os::{clock, unkillable::Unkillable},
+    platform::Platform,
+};
 
 /// What a collector or test runner needs besides its own arguments.
 #[derive(Clone)]

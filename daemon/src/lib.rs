@@ -1,31 +1,28 @@
 //! The gpunode daemon, and the collectors and test runners that it shares with `gpunodectl`.
 //!
-//! This crate serves the gpunode programs alone and has no stable API.
+//! This crate serves the gpunode programs alone and has no stable API. Its modules are listed
+//! from the bottom up, and each imports only those before it.
 
-mod account;
-pub mod alone;
-pub mod bundle;
-pub mod bus;
-pub mod clock;
-mod command;
+pub mod os;
+
+pub mod platform;
+
 pub mod config;
 mod context;
-mod daemon;
-mod files;
-pub mod hook;
-pub mod job;
-mod journal;
-pub mod kernel_log;
-mod own;
-pub mod platform;
-mod reservation;
-mod scheduler;
-mod stop;
+
+mod worker;
+
+pub mod observe;
+
+pub mod testing;
+
+mod inbox;
 mod store;
-pub mod survey;
-pub mod toolchain;
-pub mod worker;
+
+pub mod outputs;
+
+pub mod modes;
 
 pub use context::Context;
-pub use daemon::{command_line, main};
-pub use stop::Stop;
+pub use modes::daemon::{command_line, main};
+pub use os::Stop;

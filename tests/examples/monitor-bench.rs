@@ -19,7 +19,7 @@ use gpunode_sim::{
     node::SimNode,
     stage::{Daemon, Stage, eventually},
 };
-use gpunoded::{bus::Client, platform::Platform};
+use gpunoded::{outputs::bus::Client, platform::Platform};
 use rustix::process::Signal;
 
 const GPUS: usize = 8;
@@ -143,9 +143,9 @@ fn status_time(stage: &Stage) -> Result<String> {
     let healthy = measure()?;
     stage.node.hang_driver()?;
     daemon.signal(Signal::HUP)?;
-    eventually(|| client.jobs().ok().filter(|jobs| jobs.driver_in_use)).context("no poll")?;
+    eventually(|| client.schedule().ok().filter(|jobs| jobs.driver_in_use)).context("no poll")?;
     let hung = measure()?;
-    ensure!(client.jobs()?.driver_in_use, "the driver did not hang");
+    ensure!(client.schedule()?.driver_in_use, "the driver did not hang");
     Ok(format!(
         "{healthy}; with the driver hung, {hung}; daemon resident {}",
         memory(&daemon, "VmRSS")?
@@ -338,7 +338,7 @@ fn crowd(stage: &Stage) -> Result<String> {
     let ask = || {
         let (client, mut answers) = (connect(stage)?, 0);
         while !over.load(Relaxed) {
-            client.jobs()?;
+            client.schedule()?;
             client.status()?;
             answers += 2;
         }

@@ -6,7 +6,7 @@ use gpunode_sim::{
     node::NODE_VARIABLE,
     stage::{Daemon, Stage, eventually},
 };
-use gpunoded::{Stop, bus::Client, platform::Platform};
+use gpunoded::{Stop, outputs::bus::Client, platform::Platform};
 use rustix::process::Signal;
 
 const GPUS: usize = 8;

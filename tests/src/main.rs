@@ -34,7 +34,7 @@ fn main() -> ExitCode {
         (Some(node), Some("daemon")) => gpunoded::main(node, arguments.into_iter().skip(1)),
         (Some(node), Some("ctl")) => gpunodectl::main(node, arguments.into_iter().skip(1)),
         (node, _) => node
-            .and_then(|node| gpunoded::worker::serve_if_worker(&*node))
+            .and_then(|node| gpunoded::modes::worker::serve_if_worker(&*node))
             .unwrap_or_else(|| show(&Arguments::parse())),
     }
 }

@@ -12,8 +12,8 @@ use gpunode_core::{
     rules::devices::{DeviceFile, Found},
 };
 use gpunoded::{
-    platform::{Machine, Platform},
-    survey::{Node as _, devices},
+    observe::survey::devices,
+    platform::{Machine, Node as _, Platform},
 };
 use rig::Rig;
 

@@ -23,7 +23,7 @@ const LONG_DIAG: [&str; 4] = ["diag", "gemm-fp64", "--duration", "10m"];
 fn wait_until_testing(rig: &Rig) {
     let testing = || {
         rig.client()
-            .jobs()
+            .schedule()
             .ok()?
             .running
             .filter(|job| job.doing.contains("gemm-fp64"))
@@ -66,7 +66,7 @@ fn a_pause_hides_a_driver_upgrade_and_outlives_its_reboot() {
     rig.ctl(&[&LONG_DIAG[..], &["--detach"]].concat()).exits(0);
     wait_until_testing(&rig);
     rig.ctl(&["pause"]).exits(0);
-    assert!(!rig.client().jobs().unwrap().driver_in_use);
+    assert!(!rig.client().schedule().unwrap().driver_in_use);
     rig.ctl(&["diag"]).exits(1).says("paused");
 
     rig.node.install_libraries("590.44.01").unwrap();
@@ -215,7 +215,7 @@ fn ctrl_c_cancels_the_daemons_job() {
     wait_until_testing(&rig);
     kill_process(Pid::from_child(&diag), Signal::INT).unwrap();
     assert_eq!(diag.wait().unwrap().code(), Some(3));
-    assert_eq!(rig.client().jobs().unwrap().running, None);
+    assert_eq!(rig.client().schedule().unwrap().running, None);
 }
 
 #[test]
@@ -293,7 +293,7 @@ fn a_diag_that_is_cut_short_says_so_first_and_exits_3() {
         rig.ctl(&["diag", "selftest", "power", "--duration", "10m", "--detach"])
             .exits(0);
         let has_begun = || {
-            let job = rig.client().job(0).ok()?;
+            let job = rig.client().run(0).ok()?;
             (job.doing == "power").then_some(())
         };
         assert!(eventually(has_begun).is_some());

@@ -49,8 +49,8 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn now() -> Self {
         Self {
-            now: gpunoded::clock::now().wall,
-            zone: gpunoded::clock::local_zone(),
+            now: gpunoded::os::clock::now().wall,
+            zone: gpunoded::os::clock::local_zone(),
         }
     }
 

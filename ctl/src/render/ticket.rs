@@ -7,7 +7,7 @@ use gpunode_core::{
     history::{self, Entry},
     text::one_line,
 };
-use gpunoded::bundle::{Bundle, Card, Part};
+use gpunoded::modes::bundle::{Bundle, Card, Part};
 
 use super::{reading, status, table};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gpunode_core::{text::one_line, time::Period};
-use gpunoded::bundle::{self, Archive, Part, Request};
+use gpunoded::modes::bundle::{self, Archive, Part, Request};
 use serde_json::json;
 
 use crate::{

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gpunode_core::text::{counted, one_line};
-use gpunoded::survey::devices::{self, Repairs};
+use gpunoded::observe::survey::devices::{self, Repairs};
 
 use crate::{Exit, Session};
 

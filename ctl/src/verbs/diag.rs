@@ -12,9 +12,10 @@ use gpunode_core::{
     time::Period,
 };
 use gpunoded::{
-    Context, Stop, alone,
-    bus::{Client, ClientError},
-    hook,
+    Context, Stop,
+    modes::standalone,
+    outputs::bus::{Client, ClientError},
+    testing::reservation::claims,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -106,7 +107,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let stop = stop_on_interrupt()?;
     let report = match choose_route(arguments, &context, &request)? {
         Route::Daemon(client, id) if arguments.detach => {
-            session.show(&client.job(id)?, || {
+            session.show(&client.run(id)?, || {
                 format!("job {id} runs in the daemon; gpunodectl diag --attach follows it")
             })?;
             return Ok(Exit::Done);
@@ -118,7 +119,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         Route::Alone { why } => {
             remark(&format!("Testing stand-alone: {why}."));
             let bar = progress_bar();
-            let report = alone::diag(&context, request, &stop, &|done, doing| {
+            let report = standalone::diag(&context, request, &stop, &|done, doing| {
                 advance(&bar, done, doing)
             });
             bar.finish_and_clear();
@@ -136,7 +137,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 }
 
 enum Route {
-    /// The daemon has the job, under this number.
+    /// The daemon has the run, under this number.
     Daemon(Client, u64),
     Alone {
         why: &'static str,
@@ -146,15 +147,15 @@ enum Route {
 fn choose_route(arguments: &Arguments, context: &Context, request: &RunRequest) -> Result<Route> {
     let may_run_alone = !arguments.attach && !arguments.detach;
     // The daemon would leave the job's GPUs alone, since the job has claimed them.
-    if may_run_alone && hook::inside_batch_job() {
+    if may_run_alone && claims::inside_batch_job() {
         let why = "this is a batch job";
         return Ok(Route::Alone { why });
     }
     let asked = Client::connect(&*context.platform, &context.config.paths).and_then(|client| {
         let id = if arguments.attach {
-            client.job(0)?.id
+            client.run(0)?.id
         } else {
-            client.start_job(request)?
+            client.start_run(request)?
         };
         Ok(Route::Daemon(client, id))
     });
@@ -166,12 +167,12 @@ fn choose_route(arguments: &Arguments, context: &Context, request: &RunRequest) 
     Ok(Route::Alone { why })
 }
 
-/// Ctrl-C cancels a job that this command started, and merely leaves one that it attached to.
+/// Ctrl-C cancels a run that this command started, and merely leaves one that it attached to.
 fn follow(client: &Client, id: u64, stop: &Stop, own: bool) -> Result<Report> {
     let bar = progress_bar();
     let mut cancelled = false;
     loop {
-        let status = client.job(id)?;
+        let status = client.run(id)?;
         if let Some(report) = status.report {
             bar.finish_and_clear();
             return Ok(report);
@@ -181,7 +182,7 @@ fn follow(client: &Client, id: u64, stop: &Stop, own: bool) -> Result<Report> {
             return Err(Exit::Unknown.because(format!("detached; job {id} goes on")));
         }
         if stop.requested() && !cancelled {
-            // It is refused only if the job has just ended.
+            // It is refused only if the run has just ended.
             cancelled = client.change("CancelJob", &id.to_string()).is_ok();
         }
         thread::sleep(Duration::from_millis(50));

@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use anyhow::Result;
 use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress, time::Period};
-use gpunoded::bus::Client;
+use gpunoded::outputs::bus::Client;
 use jiff::Timestamp;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpunode_core::{pci::PciAddress, text::one_line};
-use gpunoded::survey::{self, Holder, Holders};
+use gpunoded::observe::survey::{self, Holder, Holders};
 
 use crate::{
     Exit, Session,

@@ -16,7 +16,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let config_file = session.config_file.as_deref();
-    Ok(Exit::Code(gpunoded::hook::run(
+    Ok(Exit::Code(gpunoded::modes::hook::run(
         &session.platform,
         config_file,
         arguments.hook,

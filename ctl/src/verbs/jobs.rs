@@ -22,15 +22,20 @@ enum Action {
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let client = session.client()?;
-    let list = client.jobs()?;
+    let list = client.schedule()?;
     match &arguments.action {
         None => session.show(&list, || render::jobs::list(&list, &render::Clock::now()))?,
         Some(Action::Cancel { job }) => {
             let answer = client.change("CancelJob", &job.as_deref().unwrap_or_default())?;
             if let Some(was) = &list.running {
-                wait_until(|| Ok(client.jobs()?.running.is_none_or(|now| now.id != was.id)))?;
+                wait_until(|| {
+                    Ok(client
+                        .schedule()?
+                        .running
+                        .is_none_or(|now| now.id != was.id))
+                })?;
             }
-            session.show(&client.jobs()?, || answer)?;
+            session.show(&client.schedule()?, || answer)?;
         }
     }
     Ok(Exit::Done)

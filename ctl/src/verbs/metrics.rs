@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpunode_core::{metrics, report::Report};
-use gpunoded::bus::Client;
+use gpunoded::outputs::bus::Client;
 
 use crate::{Exit, Session, session::remark};
 

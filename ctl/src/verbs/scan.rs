@@ -13,7 +13,7 @@ use gpunode_core::{
     pci::PciAddress,
     text::{counted, one_line},
 };
-use gpunoded::kernel_log::{self, ScanError, Scanned};
+use gpunoded::observe::kernel_log::{self, ScanError, Scanned};
 use serde::Serialize;
 
 use crate::{Exit, Session, session::remark};

@@ -10,7 +10,7 @@ use gpunode_core::{
     finding::Outcome,
     report::{DrainedBy, Report},
 };
-use gpunoded::bus::{Arguments, Client};
+use gpunoded::outputs::bus::{Arguments, Client};
 
 use crate::{Exit, Session, render};
 
@@ -94,7 +94,7 @@ pub(crate) fn lift(method: &str, arguments: &impl Arguments, session: &Session) 
 pub(crate) fn pause(arguments: &Pause, session: &Session) -> Result<Exit> {
     let client = session.client()?;
     let answer = client.change("Pause", &arguments.reason)?;
-    if !wait_until(|| Ok(!client.jobs()?.driver_in_use))? {
+    if !wait_until(|| Ok(!client.schedule()?.driver_in_use))? {
         return Err(Exit::Unknown.because(format!(
             "{answer}, but a worker is stuck in the driver; see gpunodectl holders"
         )));

@@ -5,7 +5,7 @@ use gpunode_core::{
     report::{Report, SCHEMA},
     rules::Occasion,
 };
-use gpunoded::{alone, bus::Client};
+use gpunoded::{modes::standalone, outputs::bus::Client};
 
 use crate::{Exit, Session, render, session::stop_on_interrupt};
 
@@ -37,7 +37,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 }
 
 pub(crate) fn check(session: &Session) -> Result<Exit> {
-    let report = alone::check(&session.context()?, Occasion::Alone, &stop_on_interrupt()?);
+    let report = standalone::check(&session.context()?, Occasion::Alone, &stop_on_interrupt()?);
     session.show(&report, || render::results::check(&report))?;
     Ok(Exit::of_verdict(report.verdict))
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, Params, params};
 use serde::de::DeserializeOwned;
 
-use crate::files;
+use crate::os::files;
 
 /// "GPUN", which tells this file from any other database.
 const APPLICATION_ID: i32 = 0x4750_554e;

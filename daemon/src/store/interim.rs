@@ -8,7 +8,7 @@ use std::{
 
 use gpunode_core::{config::Paths, node::Stored};
 
-use crate::files;
+use crate::os::files;
 
 const NAME: &str = "interim-state.json";
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use gpunode_core::{config::Paths, history::Entry, node::Stored, run::TestResult};
 use jiff::Timestamp;
 
-use crate::files;
+use crate::os::files;
 pub(crate) use database::Database;
 use interim::Interim;
 

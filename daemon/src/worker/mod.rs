@@ -4,6 +4,7 @@
 //! JSON line for each update. Closing that input asks the worker to stop, so a worker also stops
 //! when its supervisor dies.
 
+mod account;
 pub(crate) mod orphans;
 mod serve;
 mod supervise;
@@ -12,11 +13,11 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub use serve::serve_if_worker;
-pub(crate) use serve::{Entry, Link};
-pub(crate) use supervise::{Ending, Launch, Unkillable, supervise};
+pub(crate) use account::Account;
+pub(crate) use serve::{Entry, Link, serve_if_worker};
+pub(crate) use supervise::{Ending, Launch, supervise};
 
-use crate::{account::Account, platform::Platform};
+use crate::platform::Platform;
 
 /// A worker's `argv[0]`; `argv[1]` names its task.
 const PROGRAM_NAME: &str = "gpunode-worker";

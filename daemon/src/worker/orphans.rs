@@ -4,7 +4,7 @@ use std::{fs, io, time::Duration};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 
-use crate::command::wait_until;
+use crate::os::command::wait_until;
 
 /// Makes the orphans of this worker's programs its own children.
 pub(crate) fn adopt() -> io::Result<()> {

@@ -15,7 +15,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 
 use super::{Order, PROGRAM_NAME, Task};
-use crate::{Stop, job, own, platform::Platform, survey, toolchain};
+use crate::{Stop, platform::Platform};
 
 /// How long a worker may outlive a supervisor that can no longer kill it.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
@@ -59,13 +59,14 @@ impl<U: Serialize> Link<U> {
     }
 }
 
-/// Does a worker's task if this process was started as one. Every `main` calls it first.
-pub fn serve_if_worker(platform: &dyn Platform) -> Option<ExitCode> {
+/// If this process was started as a worker, does the one of `tasks` that it was started for.
+pub(crate) fn serve_if_worker(platform: &dyn Platform, tasks: &[&[Entry]]) -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|program| program == PROGRAM_NAME)?;
     let name = arguments.next()?;
-    let entry = [survey::TASKS, job::TASKS, own::TASKS, toolchain::TASKS]
-        .into_iter()
+    let entry = tasks
+        .iter()
+        .copied()
         .flatten()
         .find(|entry| name == entry.name)?;
     Some(match (entry.serve)(platform) {

@@ -1,16 +1,12 @@
 //! The supervisor's side: it never waits on a worker without a deadline.
 
 use std::{
-    collections::HashMap,
     ffi::OsString,
     fmt,
     io::{self, BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     process::{Child, Stdio},
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        mpsc::{self, Receiver, RecvTimeoutError},
-    },
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
@@ -21,8 +17,8 @@ use rustix::process::Signal;
 use super::{Order, PROGRAM_NAME, Task};
 use crate::{
     Context, Stop,
-    account::Account,
-    command::{self, Capture, has_exited, signal_group, wait_until},
+    os::command::{self, Capture, has_exited, signal_group, wait_until},
+    worker::Account,
 };
 
 /// How long a worker has to end by itself, and then to die of SIGKILL. Killing a process in
@@ -74,19 +70,6 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Workers that survived SIGKILL, by lane.
-#[derive(Default)]
-pub(crate) struct Unkillable(Mutex<HashMap<String, Child>>);
-
-impl Unkillable {
-    /// Those that are still there.
-    pub(crate) fn remaining(&self) -> MutexGuard<'_, HashMap<String, Child>> {
-        let mut workers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        workers.retain(|_, child| matches!(child.try_wait(), Ok(None)));
-        workers
-    }
-}
-
 /// Runs `task` in a worker, and returns once that process has gone or proved unkillable.
 pub(crate) fn supervise<T: Task>(
     context: &Context,
@@ -117,7 +100,7 @@ pub(crate) fn supervise<T: Task>(
     if !wait_until(GRACE, &mut exited) {
         let pid = child.id();
         tracing::error!(
-            MESSAGE_ID = crate::journal::STUCK_WORKER_ID,
+            MESSAGE_ID = crate::os::journal::STUCK_WORKER_ID,
             "{} ({})",
             Ending::Unkillable { pid },
             launch.lane

@@ -32,7 +32,7 @@ const OPERATIONS_PER_SECOND: f64 = 5e13;
 const MEMORY_BYTES_PER_SECOND: f64 = 3e12;
 const LINK_BYTES_PER_SECOND: f64 = 5e10;
 
-impl gpunoded::job::Devices for SimNode {
+impl gpunoded::platform::Devices for SimNode {
     fn open_devices(&self, uuids: &[String], _: &[PathBuf]) -> Result<Vec<Box<dyn Device>>> {
         assert_eq!(std::env::var("CUDA_VISIBLE_DEVICES"), Ok(uuids.join(",")));
         let memory = Rc::new(Memory::new(uuids.len(), MEMORY_BYTES));

@@ -9,7 +9,7 @@ use std::{ffi::OsString, fs, io, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use gpunode_core::toolchain::{Family, Method};
 use gpunode_kernels::{driver::CudaError, toolchain::Device};
-use gpunoded::{platform::Platform, survey::Node};
+use gpunoded::platform::{Node, Platform};
 use serde::{Deserialize, Serialize};
 
 use crate::node::SimNode;
@@ -74,7 +74,7 @@ impl SimNode {
     }
 }
 
-impl gpunoded::toolchain::Probes for SimNode {
+impl gpunoded::platform::Probes for SimNode {
     fn open_for_probes(&self) -> Result<Box<dyn Device>, CudaError> {
         self.cuda_devices()?;
         let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();

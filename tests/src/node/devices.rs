@@ -7,8 +7,8 @@ use std::{fs, io, path::Path, thread, time::Duration};
 use gpunode_core::rules::devices::{Access, DeviceFile, Found};
 use gpunode_kernels::driver::{CudaError, CudaGpu};
 use gpunoded::{
-    platform::Platform,
-    survey::{Node, devices},
+    observe::survey::devices,
+    platform::{Node, Platform},
 };
 
 use super::SimNode;

@@ -100,7 +100,7 @@ impl SimNode {
     /// Appends one record to the kernel log.
     pub fn log_kernel(&self, message: &str) -> io::Result<()> {
         let sequence = self.read("/dev/kmsg")?.lines().count();
-        let microseconds = gpunoded::clock::now().uptime.as_micros();
+        let microseconds = gpunoded::os::clock::now().uptime.as_micros();
         fs::File::options()
             .append(true)
             .open(self.path("/dev/kmsg"))?

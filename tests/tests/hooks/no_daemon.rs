@@ -22,7 +22,7 @@ const WAYS_TO_GO_STALE: [fn(&Rig); 4] = [
     |rig| {
         let path = rig.paths.snapshot();
         let mut snapshot: Report = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        snapshot.expires_uptime = Some(gpunoded::clock::now().uptime.as_secs());
+        snapshot.expires_uptime = Some(gpunoded::os::clock::now().uptime.as_secs());
         fs::write(path, serde_json::to_vec(&snapshot).unwrap()).unwrap();
     },
     |rig| fs::write(rig.paths.snapshot(), "{\"verdict\": \"heal").unwrap(),

@@ -11,7 +11,7 @@ use gpunode_core::{
     report::{Report, Verdict},
 };
 use gpunode_sim::stage::{Daemon, Stage, eventually};
-use gpunoded::bus::Client;
+use gpunoded::outputs::bus::Client;
 
 pub(crate) const NO_JOBS: &str = "[jobs]
 boot.enabled = false

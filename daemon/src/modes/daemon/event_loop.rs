@@ -1,0 +1,293 @@
+//! The one loop that owns the state. It steps the state machine, stores the result, and only
+//! then acts and answers. Anything that can block runs in another thread.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{Receiver, Sender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result};
+use gpunode_core::{
+    burn::tests_in,
+    history::Entry,
+    node::{Command, DAMAGED_STORE, Effect, Event, Refusal, State},
+    run::{RunPlan, TestResult},
+    scheduler::Claims,
+};
+use tracing::{info, warn};
+
+use crate::{
+    Context, Stop, config,
+    inbox::{Message, Query},
+    observe::survey,
+    os::{clock, journal},
+    outputs::publisher::Publisher,
+    store::Store,
+    testing::runner,
+};
+
+/// How long a stop waits for the workers, each of which is killed well before.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const EVENTS_PER_ANSWER: u32 = 500;
+
+pub(super) struct EventLoop {
+    context: Context,
+    config_file: Option<PathBuf>,
+    state: State,
+    store: Store,
+    store_trouble: Option<String>,
+    publisher: Publisher,
+    sender: Sender<Message>,
+    stop_survey: Stop,
+    stop_run: Stop,
+}
+
+impl EventLoop {
+    pub(super) fn new(
+        context: Context,
+        config_file: Option<PathBuf>,
+        state: State,
+        store: Store,
+        publisher: Publisher,
+        sender: Sender<Message>,
+    ) -> Self {
+        Self {
+            context,
+            config_file,
+            state,
+            store,
+            store_trouble: None,
+            publisher,
+            sender,
+            stop_survey: Stop::default(),
+            stop_run: Stop::default(),
+        }
+    }
+
+    /// Publishes the first report, which already holds all that keeps the node drained.
+    pub(super) fn begin(&mut self, claims: Claims) {
+        if let Some(cause) = self.store.damage() {
+            self.step(Event::StoreDamaged(cause.to_owned()));
+        }
+        self.step(Event::Claims(claims));
+    }
+
+    pub(super) fn run(&mut self, messages: &Receiver<Message>, stop_log: &Stop) {
+        let mut log_closed = false;
+        let mut stopping: Option<Instant> = None;
+        let mut last_tick = Instant::now();
+        while !stopping.is_some_and(|since| {
+            (log_closed && self.state.is_quiet()) || since.elapsed() > STOP_PATIENCE
+        }) {
+            match messages.recv_timeout(
+                self.state
+                    .next_tick_in()
+                    .saturating_sub(last_tick.elapsed()),
+            ) {
+                Ok(Message::Event(event)) => self.step(event),
+                Ok(Message::KernelLog(batch, _handled)) => self.step(Event::KernelLog(batch)),
+                Ok(Message::Command { command, by, reply }) => {
+                    drop(reply.try_send(self.apply_command(command, &by)))
+                }
+                Ok(Message::Query { query, reply }) => {
+                    drop(
+                        reply.try_send(
+                            self.answer(&query)
+                                .map_err(|error| Refusal::Refused(format!("{error:#}"))),
+                        ),
+                    );
+                }
+                Ok(Message::KernelLogClosed) => log_closed = true,
+                Ok(Message::Reload) => self.reload(),
+                Ok(Message::Terminate) => {
+                    stopping.get_or_insert_with(Instant::now);
+                    stop_log.request();
+                    self.publisher.service_manager.stopping();
+                    self.step(Event::Stopping);
+                }
+                Err(_) => {}
+            }
+            // By the clock rather than on a timeout, which a stream of messages would put off.
+            if last_tick.elapsed() >= self.state.next_tick_in() {
+                last_tick = Instant::now();
+                self.step(Event::Tick);
+            }
+            self.publisher.service_manager.still_alive();
+        }
+        self.publisher.withdraw(&self.context);
+    }
+
+    fn step(&mut self, event: Event) {
+        let effects = self.state.step(event, clock::now());
+        self.store_and_act(effects);
+    }
+
+    fn apply_command(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
+        if command.relaxes() {
+            return self.obey_if_stored(command, by);
+        }
+        let is_decision = matches!(command, Command::Drain { .. } | Command::Pause { .. });
+        let (answer, effects) = self.state.apply_command(command, by, clock::now());
+        self.store_and_act(effects);
+        let is_at_risk = is_decision && !self.store.keeps_across_reboot();
+        match self.store_trouble.as_ref().filter(|_| is_at_risk) {
+            Some(trouble) => {
+                answer.map(|answer| format!("{answer}, but a reboot would forget it: {trouble}"))
+            }
+            None => answer,
+        }
+    }
+
+    /// Tries the command on a copy of the state, which takes over only once it is stored.
+    fn obey_if_stored(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
+        let refuse = |error: anyhow::Error| {
+            Refusal::Refused(format!(
+                "nothing changed, since it could not be stored: {error:#}"
+            ))
+        };
+        let sets_aside = self.store.damage().is_some()
+            && matches!(&command, Command::Clear { id } if id.trim().eq_ignore_ascii_case(DAMAGED_STORE));
+        let aside = sets_aside
+            .then(|| self.store.set_aside(clock::now().wall))
+            .transpose()
+            .map_err(refuse)?;
+
+        let mut next = self.state.clone();
+        let (answer, effects) = next.apply_command(command, by, clock::now());
+        let (events, results) = history_in(&effects);
+        self.store
+            .commit(next.stored(), &events, &results)
+            .map_err(refuse)?;
+        self.state = next;
+        self.act(effects, None);
+        answer.map(|answer| {
+            aside.iter().fold(answer, |answer, file| {
+                format!("{answer}; the old file is now {}", file.display())
+            })
+        })
+    }
+
+    fn store_and_act(&mut self, effects: Vec<Effect>) {
+        let (events, results) = history_in(&effects);
+        let trouble = self
+            .store
+            .commit(self.state.stored(), &events, &results)
+            .err()
+            .map(|error| format!("{error:#}"));
+        if trouble.is_some() {
+            self.store
+                .keep_for_later(self.state.stored(), events, results);
+        }
+        self.act(effects, trouble);
+    }
+
+    fn act(&mut self, effects: Vec<Effect>, store_trouble: Option<String>) {
+        self.publisher.publish(&self.context, self.state.report());
+        for effect in effects {
+            match effect {
+                Effect::Survey(request) => {
+                    self.stop_survey = Stop::default();
+                    let (context, stop) = (self.context.clone(), self.stop_survey.clone());
+                    self.in_background(move || {
+                        Event::Surveyed(Box::new(survey::take(&context, &request, &stop)))
+                    });
+                }
+                Effect::StopSurvey => self.stop_survey.request(),
+                Effect::StartRun(plan) => self.start_run(*plan),
+                Effect::StopRun => self.stop_run.request(),
+                Effect::Record(entry) => journal::log(&entry),
+                Effect::Keep(_) => {}
+                Effect::Ready => self.publisher.service_manager.ready(),
+            }
+        }
+        if store_trouble.is_some() != self.store_trouble.is_some() {
+            match &store_trouble {
+                Some(trouble) => warn!("{trouble}"),
+                None => info!("the state is being stored again"),
+            }
+            self.store_trouble.clone_from(&store_trouble);
+            self.step(Event::StoreTrouble(store_trouble));
+        }
+    }
+
+    fn start_run(&mut self, mut plan: RunPlan) {
+        // Without a history, a rate is judged against the GPU's siblings alone.
+        plan.history = self
+            .store
+            .database()
+            .and_then(|database| database.passes(&tests_in(&plan.request.what)))
+            .unwrap_or_default();
+        self.stop_run = Stop::default();
+        let (context, stop, sender) = (
+            self.context.clone(),
+            self.stop_run.clone(),
+            self.sender.clone(),
+        );
+        self.in_background(move || {
+            runner::run(&context, &plan, &stop, &|update| {
+                drop(sender.send(Message::Event(Event::Run(update))))
+            });
+            Event::RunEnded
+        });
+    }
+
+    fn in_background(&self, work: impl FnOnce() -> Event + Send + 'static) {
+        let sender = self.sender.clone();
+        thread::spawn(move || match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(event) => drop(sender.send(Message::Event(event))),
+            // The loop would wait for this answer for ever; a restart loses nothing.
+            Err(_) => std::process::abort(),
+        });
+    }
+
+    fn answer(&self, query: &Query) -> Result<String> {
+        Ok(match *query {
+            Query::Schedule => serde_json::to_string(&self.state.schedule_listing())?,
+            Query::Run(id) => serde_json::to_string(
+                &self
+                    .state
+                    .run_status(id)
+                    .context("the daemon knows of no such run")?,
+            )?,
+            Query::Inventory => serde_json::to_string(&self.state.inventory())?,
+            Query::Events { since, after } => serde_json::to_string(
+                &self
+                    .store
+                    .database()?
+                    .events(since, after, EVENTS_PER_ANSWER)?,
+            )?,
+        })
+    }
+
+    fn reload(&mut self) {
+        let config = match config::load(&*self.context.platform, self.config_file.as_deref()) {
+            Ok(loaded) if loaded.config.paths != self.context.config.paths => {
+                Err("a change under [paths] needs a restart".into())
+            }
+            Ok(loaded) => Ok(Arc::new(loaded.config)),
+            Err(error) => Err(error.to_string()),
+        };
+        if let Ok(config) = &config {
+            self.context.config = Arc::clone(config);
+        }
+        self.step(Event::Reloaded(config));
+    }
+}
+
+fn history_in(effects: &[Effect]) -> (Vec<Entry>, Vec<TestResult>) {
+    let (mut events, mut results) = (Vec::new(), Vec::new());
+    for effect in effects {
+        match effect {
+            Effect::Record(entry) => events.push(entry.clone()),
+            Effect::Keep(result) => results.push((**result).clone()),
+            _ => {}
+        }
+    }
+    (events, results)
+}

@@ -1,0 +1,190 @@
+//! `gpunoded`: start-up, and the threads that feed its one event loop.
+
+mod event_loop;
+
+use std::{
+    ffi::OsString,
+    fs::{self, File, TryLockError},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::{
+        Arc,
+        mpsc::{self, Sender},
+    },
+    thread,
+};
+
+use anyhow::{Context as _, Result, bail};
+use clap::{CommandFactory, Parser};
+use gpunode_core::node::Role;
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
+use tracing::{error, info};
+
+use super::worker;
+use crate::{
+    Context, Stop, config,
+    inbox::Message,
+    observe::{kernel_log, survey::processes},
+    os::journal,
+    outputs::{bus, publisher::Publisher},
+    platform::Platform,
+    store::Store,
+    testing::{reservation, runner},
+};
+use event_loop::EventLoop;
+
+/// If one of these runs before gpunoded does, the node may be given a job at any moment.
+const EXECUTION_DAEMONS: &[&str] = &[
+    "slurmd",
+    "slurmstepd",
+    "pbs_mom",
+    "sbatchd",
+    "sge_execd",
+    "condor_startd",
+    "kubelet",
+];
+
+/// Watches this node's GPUs, tests them, and tells admins and schedulers whether it is healthy
+#[derive(Parser)]
+#[command(name = "gpunoded", version)]
+struct Arguments {
+    /// Read FILE and the conf.d beside it, instead of /etc/gpunode/gpunode.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn command_line() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main(
+    platform: Arc<dyn Platform>,
+    arguments: impl IntoIterator<Item = OsString>,
+) -> ExitCode {
+    if let Some(exit) = worker::serve_if_worker(&*platform) {
+        return exit;
+    }
+    let config_file = Arguments::parse_from(arguments).config;
+    journal::start();
+    let (error, status) = match config::load(&*platform, config_file.as_deref()) {
+        Err(error) => (error.into(), 2),
+        Ok(loaded) => match run(Context::new(platform, loaded.config), config_file) {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error) => (error, 1),
+        },
+    };
+    error!("{error:#}");
+    ExitCode::from(status)
+}
+
+fn run(context: Context, config_file: Option<PathBuf>) -> Result<()> {
+    let (sender, messages) = mpsc::channel();
+    forward_signals(sender.clone())?;
+    let paths = &context.config.paths;
+    let _locks = [
+        take_folder(&paths.runtime_dir)?,
+        take_folder(&paths.state_dir)?,
+    ];
+    info!("gpunoded {} is starting", env!("CARGO_PKG_VERSION"));
+
+    let (store, stored) = Store::open(paths);
+    let state = context.new_state(
+        Role::Daemon {
+            taking_jobs: is_taking_jobs(&*context.platform),
+        },
+        stored,
+    );
+    let latest = Arc::new(bus::LatestReport::default());
+    let publisher = Publisher::new(&context, Arc::clone(&latest), &sender);
+    let stop_log = follow_kernel_log(context.clone(), state.log_cursor(), sender.clone());
+
+    let mut event_loop = EventLoop::new(
+        context.clone(),
+        config_file,
+        state,
+        store,
+        publisher,
+        sender.clone(),
+    );
+    event_loop.begin(reservation::claims(&context));
+    bus::serve(&context, &latest, &sender)?;
+    let restorer = context.clone();
+    thread::spawn(move || runner::restore_left_locked(&restorer));
+    thread::spawn(move || {
+        reservation::watch(&context, |event| drop(sender.send(Message::Event(event))))
+    });
+    event_loop.run(&messages, &stop_log);
+    info!("stopped");
+    Ok(())
+}
+
+/// Makes the folder if need be, and locks it against a second daemon.
+fn take_folder(folder: &Path) -> Result<File> {
+    let open_lock = || {
+        if !folder.exists() {
+            fs::create_dir_all(folder)?;
+            // Unprivileged hooks read from it, whatever the umask was.
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
+        }
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(folder.join("daemon.lock"))
+    };
+    let lock = open_lock().with_context(|| {
+        format!(
+            "cannot use {}; run as root, or move it under [paths]",
+            folder.display()
+        )
+    })?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => bail!(
+            "another gpunoded is already running in {}",
+            folder.display()
+        ),
+        Err(TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", folder.display()))
+        }
+    }
+}
+
+fn is_taking_jobs(platform: &dyn Platform) -> bool {
+    processes::all(&platform.path("/proc")).any(|(_, name)| EXECUTION_DAEMONS.contains(&&*name))
+}
+
+fn forward_signals(sender: Sender<Message>) -> Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    thread::spawn(move || {
+        signals.forever().try_for_each(|signal| {
+            sender
+                .send(if signal == SIGHUP {
+                    Message::Reload
+                } else {
+                    Message::Terminate
+                })
+                .ok()
+        })
+    });
+    Ok(())
+}
+
+fn follow_kernel_log(context: Context, cursor: Option<u64>, sender: Sender<Message>) -> Stop {
+    let stop = Stop::default();
+    let handle = stop.clone();
+    thread::spawn(move || {
+        kernel_log::follow(&*context.platform, cursor, &stop, |batch| {
+            // One batch at a time, so that a flood cannot fill the queue ahead of a command.
+            let (handled, wait) = mpsc::channel();
+            let _ = sender.send(Message::KernelLog(batch, handled));
+            let _ = wait.recv();
+        });
+        sender.send(Message::KernelLogClosed).ok()
+    });
+    handle
+}

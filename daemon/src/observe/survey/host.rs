@@ -1,0 +1,233 @@
+//! What can be learnt without the NVIDIA driver: the bus, processes, systemd and InfiniBand.
+
+use std::{
+    collections::BTreeMap, fs, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration,
+};
+
+use gpunode_core::pci::PciAddress;
+use gpunode_core::rules::{
+    Occasion, SurveyRequest,
+    survey::{Bus, Host, Installed, PciCard, Process, Services},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{files, launch, processes};
+use crate::{
+    Context, Stop,
+    os::command,
+    platform::Platform,
+    worker::{Ending, Link, Task, supervise},
+};
+
+const SILENCE: Duration = Duration::from_secs(30);
+const VERSION_LIMIT: Duration = Duration::from_secs(10);
+const FABRIC_MANAGER: &str = "/usr/bin/nv-fabricmanager";
+
+/// Servers that drive a GPU's display engine. Xvfb and Xvnc draw in memory, and are not here.
+const DISPLAY_SERVERS: &[&str] = &[
+    "X",
+    "Xorg",
+    "Xorg.bin",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-kiosk",
+    "mutter",
+    "kwin_wayland",
+    "weston",
+    "sway",
+    "Hyprland",
+    "labwc",
+    "wayfire",
+    "cosmic-comp",
+    "niri",
+    "cage",
+];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ReadHost(SurveyRequest);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Update {
+    Bus(Bus),
+    Services(Services),
+    Installed(Installed),
+    Infiniband(BTreeMap<String, bool>),
+}
+
+pub(super) fn read(context: &Context, request: &SurveyRequest, stop: &Stop) -> Host {
+    let mut host = Host::default();
+    let (task, launch) = (ReadHost(request.clone()), launch("host", SILENCE));
+    let ending = supervise(context, &task, &launch, stop, |update| match update {
+        Update::Bus(bus) => host.bus = Some(bus),
+        Update::Services(services) => host.services = Some(services),
+        Update::Installed(installed) => host.installed = Some(installed),
+        Update::Infiniband(ports) => host.infiniband = Some(ports),
+    });
+    host.trouble = (ending != Ending::Finished).then(|| ending.to_string());
+    host
+}
+
+impl Task for ReadHost {
+    const NAME: &str = "host";
+    type Update = Update;
+
+    fn run(self, platform: &dyn Platform, link: &Link<Update>) {
+        link.send(&Update::Bus(bus(platform.root())));
+        link.send(&Update::Services(services(platform)));
+        let stamp = installed_stamp(platform);
+        // `modinfo` unpacks the whole module, which is slow.
+        if self.0.occasion != Occasion::Brief && self.0.installed_stamp.as_ref() != Some(&stamp) {
+            link.send(&Update::Installed(installed(platform, stamp, &link.stop)));
+        }
+        link.send(&Update::Infiniband(infiniband(platform)));
+    }
+}
+
+pub(super) fn bus(root: &Path) -> Bus {
+    let devices = root.join("sys/bus/pci/devices");
+    let gpus = files::names(&devices).into_iter().filter_map(|name| {
+        let device = devices.join(&name);
+        let is_gpu = files::text(device.join("vendor")) == "0x10de"
+            && ["0x030000", "0x030200"].contains(&files::text(device.join("class")).as_str())
+            // A virtual function is a slice of a card that is counted already.
+            && !device.join("physfn").exists();
+        Some((name.parse().ok().filter(|_| is_gpu)?, card(&device)))
+    });
+    Bus {
+        gpus: gpus.collect(),
+        switches: switches(root),
+    }
+}
+
+pub(super) fn switches(root: &Path) -> u32 {
+    let bound = files::names(root.join("sys/bus/pci/drivers/nvidia-nvswitch"));
+    bound
+        .iter()
+        .filter(|name| name.parse::<PciAddress>().is_ok())
+        .count() as u32
+}
+
+fn card(device: &Path) -> PciCard {
+    let mut vendor = [0; 2];
+    let read =
+        fs::File::open(device.join("config")).and_then(|mut file| file.read_exact(&mut vendor));
+    let drm_nodes = files::names(device.join("drm")).into_iter();
+    PciCard {
+        driver: files::link_name(device.join("driver")),
+        // A virtual function passed to a guest reads so too, but then NVML answers for it.
+        silent: read.is_ok() && vendor == [0xff; 2],
+        slot_width: files::text(device.join("../max_link_width")).parse().ok(),
+        drm_nodes: drm_nodes.map(|name| format!("/dev/dri/{name}")).collect(),
+    }
+}
+
+fn services(platform: &dyn Platform) -> Services {
+    let proc = platform.path("/proc");
+    let unit = |name: &str| {
+        ["/etc", "/usr/lib", "/lib"].iter().find_map(|folder| {
+            files::link_name(platform.path(&format!("{folder}/systemd/system/{name}")))
+        })
+    };
+    let masked = |name: &str| unit(name).is_some_and(|target| target == "null");
+    let mut services = Services {
+        processes_hidden: in_container(platform.root())
+            || (proc.join("self").exists() && !proc.join("1/comm").exists()),
+        display_manager: unit("display-manager.service")
+            .filter(|name| name != "null" && !masked(name)),
+        boots_graphical: unit("default.target").is_some_and(|target| {
+            ["graphical.target", "runlevel5.target"].contains(&target.as_str())
+        }),
+        ..Services::default()
+    };
+    for (pid, name) in processes::all(&proc) {
+        services.fabric_manager_runs |= name == "nv-fabricmanage";
+        if DISPLAY_SERVERS.contains(&name.as_str()) {
+            services
+                .display_servers
+                .extend(display_server(&proc, pid, name));
+        }
+    }
+    services
+}
+
+/// A job can give itself any name, so its program must agree, where that can be seen.
+fn display_server(proc: &Path, pid: u32, name: String) -> Option<Process> {
+    let process = proc.join(pid.to_string());
+    let program = files::link_name(process.join("exe")).unwrap_or_else(|| name.clone());
+    DISPLAY_SERVERS
+        .contains(&program.trim_end_matches(" (deleted)"))
+        .then(|| Process {
+            pid,
+            name,
+            as_root: processes::runs_as_root(&process),
+            devices: processes::open_devices(&process)
+                .into_iter()
+                .flatten()
+                .collect(),
+        })
+}
+
+pub(super) fn in_container(root: &Path) -> bool {
+    let marks = [
+        ".dockerenv",
+        ".singularity.d",
+        "run/.containerenv",
+        "run/systemd/container",
+        "run/secrets/kubernetes.io",
+    ];
+    marks.iter().any(|mark| root.join(mark).exists())
+        // Runtimes that leave no mark mount the nodes one by one.
+        || files::text(root.join("proc/self/mountinfo")).contains(" /dev/nvidiactl ")
+}
+
+/// Changes when a package installs another module or fabric manager.
+fn installed_stamp(platform: &dyn Platform) -> String {
+    let kernel = files::text(platform.path("/proc/sys/kernel/osrelease"));
+    let stamps = [
+        &format!("/lib/modules/{kernel}/modules.dep"),
+        FABRIC_MANAGER,
+    ]
+    .map(|path| {
+        let file = fs::metadata(platform.path(path)).ok()?;
+        Some((file.ino(), file.ctime(), file.ctime_nsec()))
+    });
+    format!("{kernel} {stamps:?}")
+}
+
+fn installed(platform: &dyn Platform, stamp: String, stop: &Stop) -> Installed {
+    let version = |program: &str, arguments: &[&str]| {
+        let mut command = command::clean(platform.path(program));
+        let finished = command::run(command.args(arguments), VERSION_LIMIT, stop).ok()?;
+        files::version_in(&finished.stdout)
+    };
+    Installed {
+        stamp,
+        // Debian gives its builds of the module other names.
+        module: ["nvidia", "nvidia-current", "nvidia-current-open"]
+            .iter()
+            .find_map(|name| version("/sbin/modinfo", &["-F", "version", name])),
+        fabric_manager: version(FABRIC_MANAGER, &["--version"]),
+    }
+}
+
+fn infiniband(platform: &dyn Platform) -> BTreeMap<String, bool> {
+    let adapters = platform.path("/sys/class/infiniband");
+    let mut ports = BTreeMap::new();
+    for name in files::names(&adapters) {
+        let adapter = adapters.join(&name);
+        // Virtual functions come and go with the jobs that use them.
+        if adapter.join("device/physfn").exists() {
+            continue;
+        }
+        for number in files::names(adapter.join("ports")) {
+            let read = |file| files::text(adapter.join("ports").join(&number).join(file));
+            if read("link_layer") == "InfiniBand" {
+                ports.insert(
+                    format!("{name}/{number}"),
+                    read("state").ends_with("ACTIVE"),
+                );
+            }
+        }
+    }
+    ports
+}

@@ -1,0 +1,123 @@
+//! Gathers what the passive checks judge.
+//!
+//! The host, the driver, CUDA and the toolkits each have a worker and a lane of their own, so that
+//! one that hangs neither hides the others nor has them blamed.
+
+mod cuda;
+pub mod devices;
+mod driver;
+mod files;
+mod holders;
+mod host;
+mod nvml;
+pub(crate) mod processes;
+mod site;
+mod toolkits;
+
+use std::{thread, time::Duration};
+
+use gpunode_core::{
+    rules::{
+        Survey, SurveyRequest,
+        survey::{Driver, Trouble},
+    },
+    time::Period,
+};
+pub use holders::{Holder, Holders, holders};
+
+use crate::{
+    Context, Stop,
+    os::threads::join,
+    worker::{Ending, Entry, Launch},
+};
+
+pub(crate) const TASKS: &[Entry] = &[
+    Entry::of::<host::ReadHost>(),
+    Entry::of::<driver::ReadDriver>(),
+    Entry::of::<cuda::ProbeCuda>(),
+    Entry::of::<toolkits::ReadToolkits>(),
+    Entry::of::<holders::FindHolders>(),
+];
+
+/// Looks at the node once. It blocks, but never for longer than its workers' deadlines.
+pub fn take(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
+    look(context, request, stop, |driver| {
+        request.cuda_passed_with != Some(driver.fingerprint())
+    })
+}
+
+/// Leaves the slow CUDA probe to [`complete`], unless a test that ran first as root would mend
+/// what the probe is to find.
+pub(crate) fn begin(context: &Context, request: &SurveyRequest, stop: &Stop) -> Survey {
+    look(context, request, stop, |driver| {
+        (driver.files.iter()).any(|files| files.broken_nodes().next().is_some())
+    })
+}
+
+pub(crate) fn complete(context: &Context, mut survey: Survey, stop: &Stop) -> Survey {
+    let driver = &survey.driver;
+    if let (None, Some(files), Some(_)) = (&survey.cuda, &driver.files, &driver.libraries) {
+        survey.cuda = Some(cuda::probe(
+            context,
+            cuda::account(files),
+            driver.fingerprint(),
+            stop,
+        ));
+    }
+    survey
+}
+
+fn look(
+    context: &Context,
+    request: &SurveyRequest,
+    stop: &Stop,
+    probes_cuda: impl Fn(&Driver) -> bool,
+) -> Survey {
+    thread::scope(|scope| {
+        let host = scope.spawn(|| host::read(context, request, stop));
+        let toolkits = (request.toolkits).then(|| scope.spawn(|| toolkits::read(context, stop)));
+        let site_checks = site::start(scope, context, &request.site_checks, stop);
+        let mut cuda = None;
+        let driver = driver::read(context, request.inforom, stop, |driver| {
+            let fingerprint = driver.fingerprint();
+            if let Some(files) = &driver.files
+                && probes_cuda(driver)
+            {
+                let account = cuda::account(files);
+                cuda = Some(scope.spawn(move || cuda::probe(context, account, fingerprint, stop)));
+            }
+        });
+        Survey {
+            occasion: request.occasion,
+            boot_id: context.platform.boot_id().unwrap_or_default(),
+            host: join(host),
+            driver,
+            cuda: cuda.map(join),
+            toolkits: toolkits.map(join),
+            site_checks: site_checks.into_iter().map(join).collect(),
+        }
+    })
+}
+
+fn launch(lane: &str, silence: Duration) -> Launch {
+    Launch {
+        lane: lane.into(),
+        silence,
+        environment: Vec::new(),
+        account: None,
+    }
+}
+
+/// What the ending of a worker that called the driver says about the driver.
+fn trouble(ending: Ending) -> Option<Trouble> {
+    Some(match ending {
+        Ending::Finished => return None,
+        Ending::Hung(silence) => Trouble::Hung(Period(silence)),
+        Ending::Unkillable { pid } => Trouble::Unkillable { pid },
+        // SIGKILL comes from outside, such as from the out-of-memory killer.
+        Ending::Crashed(cause) if cause.starts_with("signal") && !cause.contains("SIGKILL") => {
+            Trouble::Crashed(cause)
+        }
+        Ending::Crashed(_) | Ending::Stopped => Trouble::Blind(ending.to_string()),
+    })
+}

@@ -1,0 +1,186 @@
+//! The parts of NVML that nvml-wrapper does not wrap.
+
+#![allow(unsafe_code)]
+
+use std::{
+    fs, mem,
+    path::{Path, PathBuf},
+};
+
+use gpunode_core::rules::survey::{Fabric, Libraries, NvmlFailure, RemappedRows};
+use nvml_wrapper::{
+    Device, Nvml,
+    enum_wrappers::device::SampleValueType,
+    enums::device::SampleValue,
+    error::{NvmlError, nvml_sym, nvml_try},
+};
+use nvml_wrapper_sys::bindings::{
+    NvmlLib, nvmlEccSramErrorStatus_v1_t, nvmlFieldValue_t, nvmlGpuFabricInfo_t,
+    nvmlGpuFabricInfo_v3_t, nvmlRepairStatus_v1_t, nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED,
+};
+
+use crate::observe::survey::files;
+
+/// NVML, loaded but not started: its version can be told even if the module refuses it.
+pub(in crate::observe::survey) struct Library {
+    path: PathBuf,
+    _loaded: Box<NvmlLib>,
+}
+
+impl Library {
+    pub(in crate::observe::survey) fn load(path: &Path) -> Result<Self, NvmlFailure> {
+        // SAFETY: loading NVML runs only the driver's own initialisers.
+        let loaded = unsafe { NvmlLib::new(path) }.map_err(|_| NvmlFailure::NoLibrary)?;
+        Ok(Self {
+            path: path.to_owned(),
+            _loaded: Box::new(loaded),
+        })
+    }
+
+    /// From the names of the file that the loader chose and of the libcuda beside it.
+    pub(in crate::observe::survey) fn versions(&self) -> Libraries {
+        let maps = files::text("/proc/self/maps");
+        let mapped = maps
+            .lines()
+            .filter_map(|line| Some(&line[line.find('/')?..]));
+        let Some(nvml) = mapped.map(Path::new).find(|path| {
+            (path.file_name())
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libnvidia-ml.so"))
+        }) else {
+            return Libraries::default();
+        };
+        let version = |path: &Path| files::version_in(path.to_str()?.rsplit_once(".so.")?.1);
+        let libcuda = fs::canonicalize(nvml.with_file_name("libcuda.so.1"));
+        Libraries {
+            nvml: version(nvml),
+            libcuda: libcuda.ok().and_then(|path| version(&path)),
+        }
+    }
+
+    pub(in crate::observe::survey) fn start(&self) -> Result<Nvml, NvmlFailure> {
+        let started = Nvml::builder().lib_path(self.path.as_os_str()).init();
+        started.map_err(|error| match error {
+            NvmlError::LibRmVersionMismatch => NvmlFailure::VersionMismatch,
+            other => NvmlFailure::Other(other.to_string()),
+        })
+    }
+}
+
+/// The value of a versioned struct's `version` field.
+fn version_of<T>(version: u32) -> u32 {
+    size_of::<T>() as u32 | version << 24
+}
+
+pub(super) fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
+    let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
+    // SAFETY: the handle is live, and each pointer is to a live integer.
+    nvml_try(unsafe {
+        call(
+            device.handle(),
+            &raw mut corrected,
+            &raw mut uncorrected,
+            &raw mut pending,
+            &raw mut failed,
+        )
+    })?;
+    Ok(RemappedRows {
+        corrected,
+        uncorrected,
+        pending: pending != 0,
+        failed: failed != 0,
+    })
+}
+
+pub(super) fn sram_threshold_exceeded(device: &Device) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    // SAFETY: the struct holds only integers, and states its own size; the handle is live.
+    unsafe {
+        let mut status: nvmlEccSramErrorStatus_v1_t = mem::zeroed();
+        status.version = version_of::<nvmlEccSramErrorStatus_v1_t>(1);
+        nvml_try(call(device.handle(), &raw mut status))?;
+        Ok(status.bThresholdExceeded != 0)
+    }
+}
+
+pub(super) fn repair_pending(device: &Device) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
+    let mut status = nvmlRepairStatus_v1_t {
+        version: version_of::<nvmlRepairStatus_v1_t>(1),
+        bChannelRepairPending: 0,
+        bTpcRepairPending: 0,
+    };
+    // SAFETY: the handle is live, and the struct states its own size.
+    nvml_try(unsafe { call(device.handle(), &raw mut status) })?;
+    Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
+}
+
+pub(super) fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
+    let library = device.nvml().lib();
+    let with_health = || {
+        let call = nvml_sym(library.nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+        // SAFETY: the struct holds only integers, and states its own size; the handle is live.
+        unsafe {
+            let mut info: nvmlGpuFabricInfo_v3_t = mem::zeroed();
+            info.version = version_of::<nvmlGpuFabricInfo_v3_t>(3);
+            nvml_try(call(device.handle(), &raw mut info))?;
+            Ok::<_, NvmlError>((info.state, info.status, info.healthSummary))
+        }
+    };
+    let before_driver_580 = |error| {
+        let Ok(call) = &library.nvmlDeviceGetGpuFabricInfo else {
+            return Err(error);
+        };
+        // SAFETY: the struct holds only integers, and is the one that this call takes.
+        unsafe {
+            let mut info: nvmlGpuFabricInfo_t = mem::zeroed();
+            nvml_try(call(device.handle(), &raw mut info))?;
+            Ok((info.state, info.status, 0))
+        }
+    };
+    // The values of nvmlGpuFabricState_t and of NVML_GPU_FABRIC_HEALTH_SUMMARY.
+    match with_health().or_else(before_driver_580)? {
+        (0, ..) => Err(NvmlError::NotSupported),
+        (_, status, _) if status == nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED => {
+            Err(NvmlError::NotSupported)
+        }
+        (1 | 2, ..) => Ok(Fabric::Joining),
+        (_, 0, 2) => Ok(Fabric::Unhealthy),
+        (_, 0, 3) => Ok(Fabric::Limited),
+        (_, 0, _) => Ok(Fabric::Joined),
+        (_, status, _) => Ok(Fabric::Refused(status)),
+    }
+}
+
+/// Adds up the supported ones among `fields`, each an id and the link that it is about.
+pub(super) fn sum_of_fields(
+    device: &Device,
+    fields: impl IntoIterator<Item = (u32, u32)>,
+) -> Result<u64, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    let ask = |(id, link)| nvmlFieldValue_t {
+        fieldId: id,
+        scopeId: link,
+        // SAFETY: the struct holds only numbers.
+        ..unsafe { mem::zeroed() }
+    };
+    let mut values: Vec<nvmlFieldValue_t> = fields.into_iter().map(ask).collect();
+    // SAFETY: the handle is live, and the count is the vector's length.
+    nvml_try(unsafe { call(device.handle(), values.len() as i32, values.as_mut_ptr()) })?;
+    let mut sum = None;
+    for field in values {
+        match nvml_try(field.nvmlReturn) {
+            Err(error) if super::is_unsupported(&error) => continue,
+            other => other?,
+        }
+        let kind = SampleValueType::try_from(field.valueType)?;
+        let value = match SampleValue::from_tag_and_union(&kind, field.value) {
+            SampleValue::U64(value) => value,
+            SampleValue::U32(value) => value.into(),
+            SampleValue::I64(value) => value.try_into().unwrap_or(0),
+            SampleValue::F64(value) => value as u64,
+        };
+        sum = Some(value.saturating_add(sum.unwrap_or(0)));
+    }
+    sum.ok_or(NvmlError::NotSupported)
+}

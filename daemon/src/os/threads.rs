@@ -1,0 +1,25 @@
+//! Work on scoped threads.
+
+use std::thread;
+
+/// Waits for `thread`, and passes its panic on.
+pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Does `work` on every item at once, and gives the results in the items' order.
+pub(crate) fn all_at_once<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(|item| scope.spawn(move || work(item)))
+            .collect();
+        threads.into_iter().map(join).collect()
+    })
+}

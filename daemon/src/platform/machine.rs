@@ -1,0 +1,138 @@
+//! The real machine.
+
+use std::{
+    ffi::OsString,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use gpunode_core::{
+    burn::Halt,
+    rules::devices::{Access, DeviceFile, Found},
+    text::one_line,
+};
+use gpunode_kernels::{
+    burn,
+    driver::{self, CudaError, CudaGpu},
+    toolchain::{self, CudaDevice},
+};
+use rustix::{
+    fs::{CWD, FileType, Mode, major, makedev, minor, mknodat},
+    io::Errno,
+};
+
+use super::{Devices, Node, Platform, Probes};
+use crate::{Stop, os::command};
+
+/// Loading the module starts every GPU's firmware.
+const MODPROBE_LIMIT: Duration = Duration::from_secs(120);
+
+/// The machine that this process runs on.
+pub struct Machine;
+
+impl Platform for Machine {
+    fn root(&self) -> &Path {
+        Path::new("/")
+    }
+
+    fn nvml_library(&self) -> PathBuf {
+        "libnvidia-ml.so.1".into()
+    }
+
+    fn worker_environment(&self) -> Vec<(OsString, OsString)> {
+        Vec::new()
+    }
+}
+
+impl Node for Machine {
+    fn find_device(&self, path: &Path) -> Found {
+        match fs::symlink_metadata(path) {
+            Ok(file) if file.file_type().is_char_device() => Found::Device(DeviceFile {
+                major: major(file.rdev()),
+                minor: minor(file.rdev()),
+                uid: file.uid(),
+                gid: file.gid(),
+                mode: file.mode() & 0o777,
+            }),
+            Ok(_) => Found::SomethingElse,
+            Err(_) => Found::Nothing,
+        }
+    }
+
+    fn device_access(&self, path: &Path) -> Access {
+        use rustix::fs::{Access as Wish, access};
+        match access(path, Wish::READ_OK | Wish::WRITE_OK) {
+            Err(Errno::PERM) => Access::Withheld,
+            Err(Errno::ACCESS) => Access::Denied,
+            _ => Access::Allowed,
+        }
+    }
+
+    fn make_device(&self, path: &Path, device: DeviceFile) -> io::Result<()> {
+        let number = makedev(device.major, device.minor);
+        Ok(mknodat(
+            CWD,
+            path,
+            FileType::CharacterDevice,
+            Mode::empty(),
+            number,
+        )?)
+    }
+
+    fn set_device_owner(&self, path: &Path, device: DeviceFile) -> io::Result<()> {
+        lchown(path, Some(device.uid), Some(device.gid))?;
+        fs::set_permissions(path, Permissions::from_mode(device.mode))
+    }
+
+    fn load_module(&self, name: &str) -> Result<(), String> {
+        let program = fs::read_to_string(self.path("/proc/sys/kernel/modprobe"))
+            .ok()
+            .map(|path| path.trim().to_owned())
+            .filter(|path| !path.is_empty())
+            .unwrap_or_else(|| "/sbin/modprobe".into());
+        match command::run(
+            command::clean(&program).arg(name),
+            MODPROBE_LIMIT,
+            &Stop::default(),
+        ) {
+            Ok(finished) if finished.succeeded() => Ok(()),
+            Ok(finished) if finished.status.is_none() => Err(format!("{program} hangs")),
+            Ok(finished) => Err(one_line(&finished.stderr)),
+            Err(error) => Err(format!("cannot run {program}: {error}")),
+        }
+    }
+
+    fn cuda_devices(&self) -> Result<Vec<CudaGpu>, CudaError> {
+        driver::list()
+    }
+}
+
+impl Devices for Machine {
+    fn start_driver(&self) {
+        // An error comes again when a device is opened.
+        let _ = driver::version();
+    }
+
+    fn open_devices(
+        &self,
+        uuids: &[String],
+        cublas_dirs: &[PathBuf],
+    ) -> Result<Vec<Box<dyn burn::device::Device>>, Halt> {
+        (0..uuids.len())
+            .map(|ordinal| burn::open(ordinal, cublas_dirs))
+            .collect()
+    }
+}
+
+impl Probes for Machine {
+    fn open_for_probes(&self) -> Result<Box<dyn toolchain::Device>, CudaError> {
+        Ok(Box::new(CudaDevice::open()?))
+    }
+
+    fn program_path(&self) -> OsString {
+        std::env::var_os("PATH").unwrap_or_default()
+    }
+}

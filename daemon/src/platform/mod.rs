@@ -1,0 +1,96 @@
+//! The outermost layer: the machine that gpunode looks at.
+
+mod machine;
+
+use std::{
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+};
+
+use gpunode_core::{
+    burn::Halt,
+    rules::devices::{Access, DeviceFile, Found},
+};
+use gpunode_kernels::{
+    burn,
+    driver::{CudaError, CudaGpu},
+    toolchain,
+};
+pub use machine::Machine;
+
+/// The shipped programs know only [`Machine`]; the tests bring a simulated node.
+pub trait Platform: Node + Devices + Probes + Send + Sync {
+    /// The folder that holds `proc`, `sys`, `dev`, `etc` and `usr`.
+    fn root(&self) -> &Path;
+
+    fn nvml_library(&self) -> PathBuf;
+
+    /// What a worker process needs in order to find the same platform.
+    fn worker_environment(&self) -> Vec<(OsString, OsString)>;
+
+    /// Where the machine's `path`, such as `/proc/devices`, really is.
+    fn path(&self, path: &str) -> PathBuf {
+        self.root().join(path.trim_start_matches('/'))
+    }
+
+    fn boot_id(&self) -> io::Result<String> {
+        Ok(
+            std::fs::read_to_string(self.path("/proc/sys/kernel/random/boot_id"))?
+                .trim()
+                .to_owned(),
+        )
+    }
+
+    /// The short host name.
+    fn host_name(&self) -> io::Result<String> {
+        let name = std::fs::read_to_string(self.path("/proc/sys/kernel/hostname"))?;
+        Ok(name.trim().split('.').next().unwrap_or_default().to_owned())
+    }
+}
+
+/// The parts of a node that are not plain files.
+pub trait Node {
+    fn find_device(&self, path: &Path) -> Found;
+
+    /// Opens nothing, since that would start the GPU.
+    fn device_access(&self, path: &Path) -> Access;
+
+    /// Makes a node with the device's numbers, which no one can open yet.
+    fn make_device(&self, path: &Path, device: DeviceFile) -> io::Result<()>;
+
+    /// Sets the owner, group and mode.
+    fn set_device_owner(&self, path: &Path, device: DeviceFile) -> io::Result<()>;
+
+    fn load_module(&self, name: &str) -> Result<(), String>;
+
+    /// What CUDA lists. Only workers call it.
+    fn cuda_devices(&self) -> Result<Vec<CudaGpu>, CudaError>;
+}
+
+/// The devices under the burn-in tests.
+pub trait Devices {
+    /// Does the slow part of `open_devices` that takes no GPU from anyone.
+    fn start_driver(&self) {}
+
+    /// Opens the GPUs or MIG instances `uuids`, which are all that this worker can see.
+    fn open_devices(
+        &self,
+        uuids: &[String],
+        cublas_dirs: &[PathBuf],
+    ) -> Result<Vec<Box<dyn burn::device::Device>>, Halt>;
+
+    /// Multiplies every duration that a request leaves open.
+    fn time_scale(&self) -> f64 {
+        1.0
+    }
+}
+
+/// The devices and compilers under the probes.
+pub trait Probes {
+    /// The first GPU that `CUDA_VISIBLE_DEVICES` names.
+    fn open_for_probes(&self) -> Result<Box<dyn toolchain::Device>, CudaError>;
+
+    /// Where to look for compilers and launchers, in the form of `PATH`.
+    fn program_path(&self) -> OsString;
+}

@@ -1,0 +1,8 @@
+//! Runs tests on GPUs that no batch job has claimed.
+
+pub(crate) mod own;
+pub mod reservation;
+pub(crate) mod runner;
+mod scratch;
+mod sensors;
+pub(crate) mod toolchain;

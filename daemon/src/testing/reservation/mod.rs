@@ -1,0 +1,127 @@
+//! Keeps tests off the GPUs that batch jobs have claimed.
+//!
+//! A prolog writes its claim and then looks for tests; a test takes its lock and then looks for
+//! claims. Whichever comes second sees the other, so the two never both go ahead. Only root and the
+//! daemon's user can write either kind of file.
+
+pub mod claims;
+pub(crate) mod locks;
+mod watch;
+
+use std::{
+    fs,
+    os::unix::fs::DirEntryExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
+
+use gpunode_core::{gpu::Gpu, scheduler::Allocation};
+pub(crate) use watch::{claims, watch};
+
+use crate::{Context, Stop, os::unkillable::Unkillable};
+use locks::TestLock;
+
+const CLAIM_POLL: Duration = Duration::from_millis(5);
+const STUCK_WORKER_POLL: Duration = Duration::from_millis(250);
+
+/// Runs `test` unless a batch job has one of `gpus`. The stop that `test` receives follows `stop`,
+/// and is also requested when a job claims one of them; that job waits until `test` returns.
+pub(crate) fn with_gpus<R>(
+    context: &Context,
+    gpus: &[&Gpu],
+    stop: &Stop,
+    test: impl FnOnce(&Stop) -> R,
+) -> Result<R, String> {
+    let uuids = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+    let gpus = Allocation::These(gpus.iter().map(|gpu| gpu.pci).collect());
+    let lock = TestLock::take(&context.config.paths, &gpus)
+        .map_err(|error| format!("cannot let prologs know of the test: {error}"))?;
+    let mut lookout = Lookout {
+        context,
+        gpus: &gpus,
+        lock: lock.as_ref(),
+        cleared: Vec::new(),
+    };
+    if let Some(rival) = lookout.rival() {
+        return Err(rival);
+    }
+    let stop = &stop.child();
+    let outcome = thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(CLAIM_POLL) == Err(RecvTimeoutError::Timeout) {
+                if lookout.rival().is_some() {
+                    return stop.request();
+                }
+            }
+        });
+        test(stop)
+    });
+    release(lock, Arc::clone(&context.unkillable), uuids);
+    Ok(outcome)
+}
+
+/// A worker that could not be killed still has the GPU's memory, so the lock lasts as long.
+fn release(lock: Option<TestLock>, unkillable: Arc<Unkillable>, uuids: Vec<String>) {
+    let is_held = move || {
+        let on_ours = |lane: &String| uuids.iter().any(|uuid| lane.contains(uuid));
+        unkillable.remaining().keys().any(on_ours)
+    };
+    if is_held() {
+        thread::spawn(move || {
+            while is_held() {
+                thread::sleep(STUCK_WORKER_POLL);
+            }
+            drop(lock);
+        });
+    }
+}
+
+struct Lookout<'a> {
+    context: &'a Context,
+    gpus: &'a Allocation,
+    lock: Option<&'a TestLock>,
+    /// The claim files of the last look, which need no second reading.
+    cleared: Vec<Listed>,
+}
+
+impl Lookout<'_> {
+    /// Who wants the GPUs, if anyone does.
+    fn rival(&mut self) -> Option<String> {
+        if self.lock.is_some_and(TestLock::is_asked_for) {
+            return Some("a batch job is starting".into());
+        }
+        let listed = list(&claims::folder(&self.context.config.paths));
+        let rival = listed
+            .iter()
+            .filter(|file| !self.cleared.contains(file))
+            .filter_map(|file| claims::Claim::read(self.context, &file.path))
+            .find(|claim| claim.gpus.overlaps(self.gpus) && !claim.is_for_this_process());
+        self.cleared = listed;
+        rival.map(|claim| format!("{} job {} has the GPU", claim.scheduler, claim.job))
+    }
+}
+
+#[derive(PartialEq)]
+struct Listed {
+    path: PathBuf,
+    inode: u64,
+}
+
+/// The plain files in `folder`, but for drafts and signals, which have a dot in their names.
+fn list(folder: &Path) -> Vec<Listed> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| !entry.file_name().as_encoded_bytes().contains(&b'.'))
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+        .map(|entry| Listed {
+            path: entry.path(),
+            inode: entry.ino(),
+        })
+        .collect()
+}

@@ -1,0 +1,246 @@
+//! Supervises one worker, and retries its fault in a fresh process.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Seek, SeekFrom},
+    sync::mpsc::Sender,
+    time::Duration,
+};
+
+use gpunode_core::{
+    burn::{
+        self, Clocks, Halt, LeftOut, Measurement, Recurrence, Step, StepRun, Target, Telemetry,
+    },
+    catalogue::Test,
+    text::one_line,
+};
+use rustix::fs::{Mode, OFlags};
+
+use super::{
+    jit_cache::JitCache,
+    progress::Progress,
+    task::{Burn, Update},
+};
+use crate::{
+    Context, Stop,
+    testing::toolchain,
+    worker::{self, Ending, Launch, cuda_environment},
+};
+
+/// The fault is reported only after its retry, so this bounds the delay of a drain.
+pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const KERNEL_LOG_LINES: usize = 40;
+
+/// Reserved devices, and all that it takes to start a worker on them.
+pub(super) struct Attempt<'a> {
+    pub context: &'a Context,
+    pub progress: &'a Progress<'a>,
+    pub targets: &'a [Target<'a>],
+    pub seed: u64,
+    /// Only `shmoo` locks them.
+    pub clocks: Option<Clocks>,
+    /// Where to send the probes' tables, if the first worker is to run those too.
+    pub probes: Option<&'a Sender<toolchain::DeviceTable>>,
+    pub stop: &'a Stop,
+}
+
+impl Attempt<'_> {
+    /// Runs `steps` until one ends badly. Gives a run for each step that began, and so at least one.
+    pub(super) fn run(&self, steps: &[Step]) -> Vec<StepRun> {
+        let kernel_log = self.follow_kernel_log();
+        let mut runs = self.supervise(steps, &[], self.probes);
+        let mut left_out = Vec::new();
+        let faulty = |run: &&mut StepRun| run.measurement.halt.as_ref().is_some_and(Halt::is_fault);
+        while let Some(run) = runs.last_mut().filter(faulty) {
+            let retry = self.retry(run, &left_out);
+            match burn::excuse(&run.measurement, retry.as_ref()) {
+                None => {
+                    run.recurrence = retry
+                        .as_ref()
+                        .map_or(Recurrence::NotRetried, Recurrence::shown_by);
+                    run.kernel_log = kernel_log.map(driver_messages).unwrap_or_default();
+                    break;
+                }
+                Some(family) if left_out.len() == burn::MOST_LEFT_OUT => {
+                    let reason =
+                        format!("too many families went wrong to go on: {}", family.reason);
+                    run.measurement.halt = Some(Halt::Broken(reason));
+                }
+                Some(family) => {
+                    let (place, doubt) = (runs.len() - 1, Halt::Broken(family.reason.clone()));
+                    left_out.push(family);
+                    let again = self.supervise(&steps[place..], &left_out, None);
+                    // A batch job must not make the node forget what was seen.
+                    if again[0]
+                        .measurement
+                        .halt
+                        .as_ref()
+                        .is_some_and(Halt::is_interruption)
+                    {
+                        runs[place].measurement.halt = Some(doubt);
+                    } else {
+                        runs.splice(place.., again);
+                    }
+                }
+            }
+        }
+        runs
+    }
+
+    fn retry(&self, failed: &StepRun, left_out: &[LeftOut]) -> Option<Measurement> {
+        let duration = Duration::from_secs_f64(2.0 * failed.measurement.seconds + 1.0);
+        let step = match failed.measurement.halt {
+            // The watchdog is a setting, and each time that it fires the driver logs an Xid.
+            Some(Halt::Cuda {
+                code: Halt::LAUNCH_TIMEOUT,
+                ..
+            }) => return None,
+            _ if !burn::is_worth_a_retry(&failed.measurement) => return None,
+            _ => Step {
+                duration: duration.min(failed.step.duration).min(LONGEST_RETRY),
+                ..failed.step
+            },
+        };
+        let retry = self.supervise(&[step], left_out, None).pop()?;
+        Some(retry.measurement)
+    }
+
+    fn supervise(
+        &self,
+        steps: &[Step],
+        left_out: &[LeftOut],
+        probes: Option<&Sender<toolchain::DeviceTable>>,
+    ) -> Vec<StepRun> {
+        let (task, mut launch) = self.order(steps, left_out, probes.is_some());
+        let jit_cache = JitCache::within(&self.context.platform.path("/tmp"));
+        launch.environment.extend(jit_cache.environment());
+        let mut runs: Vec<StepRun> = Vec::new();
+        let mut telemetry = Telemetry::default();
+        let (mut loading, mut probing, mut unproven) = (false, false, None);
+        let on_update = |update| match (update, steps.get(runs.len())) {
+            (Update::Reading(reading), Some(step)) => {
+                self.progress
+                    .report(&launch.lane, step.test, reading.sample.seconds);
+                telemetry.add(*reading);
+            }
+            (Update::Measured(mut measurement), Some(&step)) => {
+                measurement.unproven = unproven.take();
+                runs.push(self.record(step, *measurement, std::mem::take(&mut telemetry)));
+            }
+            (Update::Loading(now), _) => loading = now,
+            (Update::Unproven(family), _) => unproven = family,
+            (Update::Probing(now), _) => probing = now,
+            (Update::Probes(table), _) => {
+                // Nobody listens once the run has been given up.
+                if let Some(probes) = probes {
+                    let _ = probes.send((task.devices.join(","), *table));
+                }
+            }
+            (_, None) => {}
+        };
+        let ending = if self.stop.requested() {
+            Ending::Stopped
+        } else {
+            worker::supervise(self.context, &task, &launch, self.stop, on_update)
+        };
+        self.progress.forget(&launch.lane);
+
+        let halt = halt_for(&ending, loading);
+        let last_halt = runs.last().and_then(|run| run.measurement.halt.as_ref());
+        let went_on = matches!(last_halt, None | Some(Halt::Unsupported(_)));
+        let already_faulty = last_halt.is_some_and(Halt::is_fault);
+        match (steps.get(runs.len()), runs.last_mut()) {
+            // No test was under way, and `toolchain` will find the cause by itself.
+            _ if probing => {}
+            (Some(&step), _) if went_on => {
+                let measurement = Measurement {
+                    seconds: telemetry.seconds(),
+                    halt: Some(halt),
+                    unproven,
+                    ..Measurement::default()
+                };
+                runs.push(self.record(step, measurement, telemetry));
+            }
+            // It got stuck while giving the GPU back.
+            (_, Some(last)) if halt.is_fault() && !already_faulty => {
+                last.measurement.halt = Some(halt)
+            }
+            _ => {}
+        }
+        runs
+    }
+
+    fn order(&self, steps: &[Step], left_out: &[LeftOut], with_probes: bool) -> (Burn, Launch) {
+        let settings = &self.context.config.tests;
+        let task = Burn {
+            gpus: self
+                .targets
+                .iter()
+                .map(|target| target.gpu.uuid.clone())
+                .collect(),
+            devices: self
+                .targets
+                .iter()
+                .map(|target| target.uuid().to_owned())
+                .collect(),
+            steps: steps.to_vec(),
+            seed: self.seed,
+            left_out: left_out.to_vec(),
+            with_probes,
+            clocks: self.clocks,
+            cublas_dir: settings.cublas_dir.clone(),
+            cuda_home: std::env::var("CUDA_HOME").ok().map(Into::into),
+        };
+        let has_long_kernel = steps.iter().any(|step| step.test == Test::LongKernel);
+        let launch = Launch {
+            lane: task.gpus.join(","),
+            silence: settings.hang_timeout.0,
+            environment: cuda_environment(&task.devices.join(","), 1 + u32::from(has_long_kernel)),
+            account: None,
+        };
+        (task, launch)
+    }
+
+    fn record(&self, step: Step, measurement: Measurement, telemetry: Telemetry) -> StepRun {
+        StepRun {
+            step,
+            seed: self.seed,
+            measurement,
+            telemetry,
+            recurrence: Recurrence::NotRetried,
+            kernel_log: Vec::new(),
+        }
+    }
+
+    /// The kernel log from now on, if this user may read it.
+    fn follow_kernel_log(&self) -> Option<File> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let path = self.context.platform.path("/dev/kmsg");
+        let mut log = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+        log.seek(SeekFrom::End(0)).ok()?;
+        Some(log)
+    }
+}
+
+/// Why a step that gave no measurement ended.
+fn halt_for(ending: &Ending, loading: bool) -> Halt {
+    match ending {
+        Ending::Stopped => Halt::Stopped,
+        Ending::Hung(_) | Ending::Unkillable { .. } if loading => {
+            Halt::Broken(format!("cannot read the cuBLAS library: {ending}"))
+        }
+        Ending::Hung(_) => Halt::Hung(ending.to_string()),
+        Ending::Unkillable { .. } => Halt::Stuck(ending.to_string()),
+        Ending::Finished | Ending::Crashed(_) => Halt::Broken(ending.to_string()),
+    }
+}
+
+fn driver_messages(log: File) -> Vec<String> {
+    BufReader::new(log)
+        .lines()
+        .map_while(Result::ok)
+        .filter(|record| record.contains("NVRM") || record.contains("nvidia"))
+        .take(KERNEL_LOG_LINES)
+        .map(|record| one_line(&record))
+        .collect()
+}

@@ -1,0 +1,376 @@
+//! The order of a run: every GPU by itself, then the GPUs together, then the toolchain,
+//! then the site's own tests. The compilers and MPI need no GPU, and work beside the first part.
+
+use std::{
+    sync::mpsc::{self, Sender},
+    thread,
+};
+
+use gpunode_core::{
+    burn::{self, Halt, Step, StepRun, Target},
+    catalogue::Test,
+    finding::Outcome,
+    gpu::Gpu,
+    run::{RunPlan, RunUpdate, TestResult},
+};
+
+use super::{attempt::Attempt, progress::Progress, shmoo};
+use crate::{
+    Context, Stop,
+    os::threads::{all_at_once, join},
+    testing::{
+        own, reservation,
+        toolchain::{self, DeviceTable, HeadStart, Routes},
+    },
+};
+
+pub(super) struct Runner<'a> {
+    context: &'a Context,
+    plan: &'a RunPlan,
+    stop: &'a Stop,
+    on_update: &'a (dyn Fn(RunUpdate) + Sync),
+    steps: Vec<Step>,
+    progress: Progress<'a>,
+}
+
+/// A GPU after the tests that it runs by itself.
+struct Tested<'a> {
+    gpu: &'a Gpu,
+    /// Those that are not reported yet, since their speed is still to be judged.
+    results: Vec<TestResult>,
+    barred: Option<Barred>,
+}
+
+/// Why a GPU gets no more tests in this run.
+#[derive(Clone)]
+enum Barred {
+    Interrupted(String),
+    Skipped(String),
+}
+
+impl Barred {
+    fn after(run: &StepRun) -> Option<Self> {
+        let halt = run.measurement.halt.as_ref()?;
+        if halt.is_fault() {
+            Some(Self::Skipped(format!(
+                "not run, since {} failed",
+                run.step.test
+            )))
+        } else {
+            halt.is_interruption()
+                .then(|| Self::Interrupted(halt.to_string()))
+        }
+    }
+
+    fn result(&self, target: Target<'_>, test: Test) -> TestResult {
+        match self {
+            Self::Interrupted(reason) => target.interrupted(test, reason),
+            Self::Skipped(reason) => target.result(test, Outcome::Skipped, reason),
+        }
+    }
+}
+
+fn targets(gpu: &Gpu) -> Vec<Target<'_>> {
+    match gpu.mig_instances.as_deref() {
+        None | Some([]) => vec![Target {
+            gpu,
+            instance: None,
+        }],
+        Some(instances) => instances
+            .iter()
+            .map(|uuid| Target {
+                gpu,
+                instance: Some(uuid),
+            })
+            .collect(),
+    }
+}
+
+/// The others need every GPU, or none, or a worker of their own.
+fn runs_alone(step: &Step) -> bool {
+    !matches!(
+        step.test,
+        Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo | Test::Own(_)
+    )
+}
+
+fn routes(toolchain: &Step) -> Routes {
+    if toolchain.complete {
+        Routes::All
+    } else {
+        Routes::DriverJit
+    }
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(
+        context: &'a Context,
+        plan: &'a RunPlan,
+        stop: &'a Stop,
+        on_update: &'a (dyn Fn(RunUpdate) + Sync),
+    ) -> Self {
+        let mut steps = burn::steps(&plan.request, context.platform.time_scale());
+        steps.extend(burn::own_steps(&plan.request, &context.config.tests.own));
+        Self {
+            context,
+            plan,
+            stop,
+            on_update,
+            progress: Progress::new(steps.clone(), on_update),
+            steps,
+        }
+    }
+
+    pub(super) fn run(&self) {
+        tracing::info!(seed = self.plan.seed, "testing");
+        let step_of = |test| self.steps.iter().find(|step| step.test == test);
+        let (context, cuda) = (self.context, self.plan.request.cuda.as_deref());
+        thread::scope(|scope| {
+            let (probes, tables) = mpsc::channel();
+            let head_start = step_of(Test::Toolchain).map(|step| {
+                scope.spawn(move || HeadStart::make(context, routes(step), cuda, tables, self.stop))
+            });
+            if step_of(Test::Mpi).is_some() {
+                scope.spawn(|| self.report(toolchain::run_mpi(context, self.plan, self.stop)));
+            }
+            let probes = head_start.is_some().then_some(probes);
+            let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, probes.as_ref()));
+            drop(probes);
+            self.finish(&tested, head_start.map(join));
+        });
+        (self.on_update)(RunUpdate::Progress {
+            done: 1.0,
+            doing: "done".into(),
+        });
+    }
+
+    /// Judges the speeds, and runs the tests that come after those of each GPU by itself.
+    fn finish(&self, tested: &[Tested<'a>], mut head_start: Option<HeadStart>) {
+        let all: Vec<TestResult> = tested.iter().flat_map(|gpu| gpu.results.clone()).collect();
+        all_at_once(tested, |gpu| {
+            self.report(
+                gpu.results
+                    .iter()
+                    .map(|result| self.judge_speed(gpu, result, &all)),
+            );
+        });
+
+        for &step in self.steps.iter().filter(|step| !runs_alone(step)) {
+            self.progress.report("node", step.test, 0.0);
+            self.progress.forget("node");
+            match step.test {
+                Test::Mpi => {}
+                Test::Peer => self.test_peers(self.still_usable(tested, step.test), step),
+                Test::Toolchain => self.test_toolchain(
+                    &self.still_usable(tested, step.test),
+                    step,
+                    head_start.take(),
+                ),
+                Test::Own(name) => {
+                    let usable = self.still_usable(tested, step.test);
+                    let targets = usable.into_iter().flat_map(targets);
+                    self.report(own::run(self.context, name, targets, self.stop));
+                }
+                _ => self.test_clocks(self.still_usable(tested, step.test), step),
+            }
+        }
+    }
+
+    fn report(&self, results: impl IntoIterator<Item = TestResult>) {
+        for result in results {
+            (self.on_update)(RunUpdate::Result(Box::new(result)));
+        }
+    }
+
+    fn bar(&self, gpus: &[&Gpu], test: Test, barred: &Barred) {
+        let targets = gpus.iter().flat_map(|gpu| targets(gpu));
+        self.report(targets.map(|target| barred.result(target, test)));
+    }
+
+    fn skip(&self, gpus: &[&Gpu], test: Test, reason: &str) {
+        self.bar(gpus, test, &Barred::Skipped(reason.into()));
+    }
+
+    /// Reports why `test` leaves the others out.
+    fn still_usable(&self, tested: &[Tested<'a>], test: Test) -> Vec<&'a Gpu> {
+        let mut usable = Vec::new();
+        for Tested { gpu, barred, .. } in tested {
+            match barred {
+                Some(barred) => self.bar(&[gpu], test, barred),
+                None => usable.push(*gpu),
+            }
+        }
+        usable
+    }
+
+    /// Does `work` unless a batch job has claimed one of the GPUs.
+    fn reserved<R>(
+        &self,
+        targets: &[Target<'_>],
+        work: impl FnOnce(&Attempt<'_>) -> R,
+    ) -> Result<R, Barred> {
+        let gpus: Vec<&Gpu> = targets.iter().map(|target| target.gpu).collect();
+        let run = |stop: &Stop| {
+            work(&Attempt {
+                context: self.context,
+                progress: &self.progress,
+                targets,
+                seed: self.plan.seed,
+                clocks: None,
+                probes: None,
+                stop,
+            })
+        };
+        reservation::with_gpus(self.context, &gpus, self.stop, run).map_err(Barred::Interrupted)
+    }
+
+    fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<StepRun>, Barred> {
+        self.reserved(targets, |attempt| attempt.run(steps))
+    }
+
+    fn steps_of(&self, gpu: &Gpu) -> Vec<Step> {
+        let time_scale = self.context.platform.time_scale();
+        let steps = burn::instance_steps(&self.plan.request, time_scale, gpu.turns());
+        steps.into_iter().filter(runs_alone).collect()
+    }
+
+    fn test_alone(&self, gpu: &'a Gpu, probes: Option<&Sender<DeviceTable>>) -> Tested<'a> {
+        let steps = &self.steps_of(gpu);
+        let barred = if gpu.busy {
+            Some(Barred::Interrupted(
+                Halt::Busy("a process is using the GPU".into()).to_string(),
+            ))
+        } else if gpu.mig_instances.as_ref().is_some_and(Vec::is_empty) {
+            Some(Barred::Skipped(
+                "MIG is on, and the GPU has no instances".into(),
+            ))
+        } else {
+            None
+        };
+        let mut tested = Tested {
+            gpu,
+            results: Vec::new(),
+            barred: barred.clone(),
+        };
+        // Instances have their own SMs and memory, so one's fault does not excuse the next.
+        for target in targets(gpu) {
+            let ended =
+                self.test_target(target, steps, probes, barred.clone(), &mut tested.results);
+            tested.barred = tested.barred.or(ended);
+        }
+        tested
+    }
+
+    /// After a crash of our own, a fresh worker goes on with the next step.
+    fn test_target(
+        &self,
+        target: Target<'_>,
+        mut steps: &[Step],
+        mut probes: Option<&Sender<DeviceTable>>,
+        mut barred: Option<Barred>,
+        held: &mut Vec<TestResult>,
+    ) -> Option<Barred> {
+        while barred.is_none() && !steps.is_empty() {
+            let probes = probes.take();
+            match self.reserved(&[target], |attempt| {
+                Attempt { probes, ..*attempt }.run(steps)
+            }) {
+                Ok(runs) => {
+                    steps = &steps[runs.len()..];
+                    barred = runs.last().and_then(Barred::after);
+                    held.extend(runs.iter().map(|run| burn::judge(target, run)));
+                    self.report(held.extract_if(.., |result| result.outcome == Outcome::Fail));
+                }
+                Err(refused) => barred = Some(refused),
+            }
+        }
+        let barred = barred?;
+        held.extend(steps.iter().map(|step| barred.result(target, step.test)));
+        Some(barred)
+    }
+
+    fn judge_speed(
+        &self,
+        tested: &Tested<'_>,
+        result: &TestResult,
+        all: &[TestResult],
+    ) -> TestResult {
+        let slowness = |result: &TestResult| {
+            burn::slowness(result, all, self.plan, &self.context.config.tests)
+        };
+        let mut result = result.clone();
+        let Some(slow) = slowness(&result) else {
+            return result;
+        };
+        let rerun =
+            (slow.severe && tested.barred.is_none()).then(|| self.rerun(tested.gpu, &result));
+        match rerun.flatten() {
+            Some(rerun) if rerun.outcome == Outcome::Fail => return rerun,
+            rerun => {
+                let again = rerun.and_then(|rerun| slowness(&rerun));
+                slow.mark(&mut result, again.is_some_and(|again| again.severe));
+            }
+        }
+        result
+    }
+
+    fn rerun(&self, gpu: &Gpu, result: &TestResult) -> Option<TestResult> {
+        let target = Target {
+            gpu,
+            instance: result.instance.as_deref(),
+        };
+        let mut step = self
+            .steps_of(gpu)
+            .into_iter()
+            .find(|step| step.test == result.name)?;
+        step.duration = step.duration.min(super::attempt::LONGEST_RETRY);
+        let runs = self.attempt(&[target], &[step]).ok()?;
+        runs.first().map(|run| burn::judge(target, run))
+    }
+
+    fn without_mig(&self, mut gpus: Vec<&'a Gpu>, test: Test) -> Vec<&'a Gpu> {
+        let split = Vec::from_iter(gpus.extract_if(.., |gpu| gpu.mig_instances.is_some()));
+        self.skip(&split, test, "needs a whole GPU, and MIG is on");
+        gpus
+    }
+
+    fn test_clocks(&self, gpus: Vec<&'a Gpu>, step: Step) {
+        if !self.plan.request.allow_clock_changes {
+            return self.skip(&gpus, step.test, "needs --allow-clock-changes");
+        }
+        all_at_once(self.without_mig(gpus, step.test), |gpu| {
+            let target = Target {
+                gpu,
+                instance: None,
+            };
+            let result = self.reserved(&[target], |attempt| shmoo::run(attempt, target, step));
+            self.report([result.unwrap_or_else(|refused| refused.result(target, step.test))]);
+        });
+    }
+
+    fn test_peers(&self, gpus: Vec<&'a Gpu>, step: Step) {
+        let whole = self.without_mig(gpus, step.test);
+        if whole.len() < 2 {
+            return self.skip(&whole, step.test, "no second GPU is free to copy to");
+        }
+        let targets: Vec<Target<'_>> = whole.iter().flat_map(|gpu| targets(gpu)).collect();
+        match self.attempt(&targets, &[step]) {
+            Ok(runs) => self.report(runs.iter().flat_map(|run| burn::judge_peers(&whole, run))),
+            Err(refused) => self.bar(&whole, step.test, &refused),
+        }
+    }
+
+    fn test_toolchain(&self, gpus: &[&Gpu], step: Step, head_start: Option<HeadStart>) {
+        let gpus: Vec<Gpu> = gpus.iter().copied().cloned().collect();
+        if let Some(head_start) = head_start.filter(|_| !gpus.is_empty()) {
+            self.report(toolchain::run(
+                self.context,
+                self.plan,
+                &gpus,
+                routes(&step),
+                head_start,
+                self.stop,
+            ));
+        }
+    }
+}

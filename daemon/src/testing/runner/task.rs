@@ -1,0 +1,262 @@
+//! The worker's side of a run: does steps on its devices until one ends badly.
+
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpunode_core::{
+    burn::{Clocks, Halt, LeftOut, Measurement, Reading, Step, rate_metric},
+    toolchain::RouteTable,
+};
+use gpunode_kernels::burn::{Bench, Pulse, device::Device};
+
+use serde::{Deserialize, Serialize};
+
+use super::clocks::Lock;
+use crate::testing::sensors::{Sensors, start_nvml};
+use crate::{
+    platform::Platform,
+    testing::toolchain,
+    worker::{Link, Task},
+};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+const LOOK_FOR_OTHERS_INTERVAL: Duration = Duration::from_millis(50);
+/// Where toolkits keep cuBLAS, for nodes whose loader does not know of it.
+const TOOLKIT_LIBRARIES: &[&str] = &[
+    "/usr/local/cuda*/lib64",
+    "/opt/cuda*/lib64",
+    "/opt/nvidia/hpc_sdk/*/*/math_libs/lib64",
+];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Burn {
+    /// The UUIDs that NVML knows.
+    pub gpus: Vec<String>,
+    /// The UUIDs that CUDA knows, which differ under MIG.
+    pub devices: Vec<String>,
+    pub steps: Vec<Step>,
+    pub seed: u64,
+    pub left_out: Vec<LeftOut>,
+    /// Whether it also takes the probes of `toolchain` through the driver's JIT.
+    pub with_probes: bool,
+    pub clocks: Option<Clocks>,
+    pub cublas_dir: Option<PathBuf>,
+    pub cuda_home: Option<PathBuf>,
+}
+
+/// Only the thread that drives the GPU keeps sending these, so a stuck GPU means silence.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Update {
+    Reading(Box<Reading>),
+    /// Whether the worker now waits for a library's files, and not for the GPU.
+    Loading(bool),
+    /// The family that is now at work, if it is unproven on this generation of GPU.
+    Unproven(Option<String>),
+    /// Whether the worker is now between two tests, and runs the probes.
+    Probing(bool),
+    Probes(Box<RouteTable>),
+    /// The next step has ended.
+    Measured(Box<Measurement>),
+}
+
+impl Task for Burn {
+    const NAME: &str = "burn";
+    type Update = Update;
+
+    fn run(self, platform: &dyn Platform, link: &Link<Update>) {
+        let nvml = thread::scope(|scope| {
+            scope.spawn(|| platform.start_driver());
+            start_nvml(platform)
+        });
+        let sensors = Sensors::new(nvml.as_ref(), &self.gpus);
+        let mut versions = BTreeMap::from([("gpunode".into(), env!("CARGO_PKG_VERSION").into())]);
+        let driver = nvml
+            .as_ref()
+            .and_then(|nvml| nvml.sys_driver_version().ok());
+        versions.extend(driver.map(|version| ("driver".into(), version)));
+
+        let open = || {
+            if sensors.processes() > Some(0) {
+                return Err(taken());
+            }
+            let lock = self
+                .clocks
+                .map(|clocks| Lock::new(nvml.as_ref(), &self.gpus[0], clocks));
+            Ok((
+                lock.transpose()?,
+                platform.open_devices(&self.devices, &self.cublas_dirs(platform))?,
+            ))
+        };
+        match open() {
+            Ok((_lock, devices)) => thread::scope(|scope| {
+                let (free_gpu, gpu_is_free) = mpsc::channel();
+                let (seed, report) = (self.seed, |table: &RouteTable| {
+                    link.send(&Update::Probes(Box::new(table.clone())))
+                });
+                let probes =
+                    move || toolchain::run_driver_route(platform, seed, &gpu_is_free, report);
+                let probes = self.with_probes.then(|| scope.spawn(probes));
+                self.run_watched(&devices, &sensors, &versions, link, move || {
+                    probes.is_none_or(|probes| {
+                        link.send(&Update::Probing(true));
+                        let _ = free_gpu.send(());
+                        // After any trouble the context may be spoilt, so a fresh worker goes on.
+                        let clean = matches!(probes.join(), Ok(Some(())));
+                        link.send(&Update::Probing(!clean));
+                        clean
+                    })
+                });
+            }),
+            Err(halt) => link.send(&Update::Measured(Box::new(Measurement {
+                halt: Some(halt),
+                versions,
+                ..Measurement::default()
+            }))),
+        }
+    }
+}
+
+fn taken() -> Halt {
+    Halt::Busy("another process is using the GPU".into())
+}
+
+impl Burn {
+    /// In order of preference. The empty path stands for the loader's own search.
+    fn cublas_dirs(&self, platform: &dyn Platform) -> Vec<PathBuf> {
+        let toolkits = TOOLKIT_LIBRARIES
+            .iter()
+            .filter_map(|pattern| glob::glob(platform.path(pattern).to_str()?).ok())
+            .flat_map(Iterator::flatten);
+        (self.cublas_dir.iter().cloned())
+            .chain([PathBuf::new()])
+            .chain(self.cuda_home.iter().map(|home| home.join("lib64")))
+            .chain(toolkits)
+            .collect()
+    }
+
+    /// `interlude` follows the first step, and says whether to go on.
+    fn run_watched(
+        &self,
+        devices: &[Box<dyn Device>],
+        sensors: &Sensors<'_>,
+        versions: &BTreeMap<String, String>,
+        link: &Link<Update>,
+        interlude: impl FnOnce() -> bool,
+    ) {
+        let mut bench = Bench::new(devices, &self.steps, self.seed, &self.left_out);
+        // A container's NVML may not list this process.
+        let own_processes = sensors.processes().map_or(1, |count| count.min(1));
+        let others = &AtomicBool::new(false);
+        let (sampled, readings) = mpsc::sync_channel(1);
+        let (_running, ended) = mpsc::channel::<()>();
+        thread::scope(move |scope| {
+            let _running = _running;
+            scope.spawn(move || sample(sensors, own_processes, others, &sampled, &ended));
+            let watch = Watch {
+                sensors,
+                own_processes,
+                others,
+                readings,
+                link,
+            };
+            let (mut spare_time, mut interlude) = (Duration::ZERO, Some(interlude));
+            for mut step in self.steps.iter().copied() {
+                if step.takes_spare_time {
+                    step.duration += std::mem::take(&mut spare_time);
+                }
+                let mut measurement = watch.run(&mut bench, step);
+                measurement.versions.extend(versions.clone());
+                let halt = measurement.halt.clone();
+                link.send(&Update::Measured(Box::new(measurement)));
+                match halt {
+                    None => {}
+                    Some(Halt::Unsupported(_)) => spare_time += step.duration,
+                    Some(_) => return,
+                }
+                if interlude.take().is_some_and(|interlude| !interlude()) {
+                    return;
+                }
+            }
+        });
+    }
+}
+
+/// Reads NVML in a thread of its own, so that the GPU never waits for it.
+fn sample(
+    sensors: &Sensors<'_>,
+    own_processes: usize,
+    others: &AtomicBool,
+    sampled: &SyncSender<Reading>,
+    ended: &Receiver<()>,
+) {
+    let mut last = Instant::now();
+    while ended.recv_timeout(LOOK_FOR_OTHERS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        if sensors.processes() > Some(own_processes) {
+            others.store(true, Ordering::Relaxed);
+        }
+        if last.elapsed() >= SAMPLE_INTERVAL {
+            last = Instant::now();
+            // A full channel means that the test has not come back for the last reading yet.
+            let _ = sampled.try_send(sensors.read());
+        }
+    }
+}
+
+struct Watch<'a> {
+    sensors: &'a Sensors<'a>,
+    own_processes: usize,
+    others: &'a AtomicBool,
+    readings: Receiver<Reading>,
+    link: &'a Link<Update>,
+}
+
+impl Watch<'_> {
+    fn run(&self, bench: &mut Bench<'_>, step: Step) -> Measurement {
+        let start = Instant::now();
+        let rate = Cell::new(None);
+        let send = |mut reading: Reading| {
+            reading.sample.seconds = start.elapsed().as_secs_f64();
+            reading.sample.rate = rate.take();
+            self.link.send(&Update::Reading(Box::new(reading)));
+        };
+        let on_pulse = |pulse| {
+            match pulse {
+                Pulse::Alive => {}
+                Pulse::Loading(loading) => self.link.send(&Update::Loading(loading)),
+                Pulse::Unproven(family) => {
+                    self.link.send(&Update::Unproven(family.map(Into::into)))
+                }
+                Pulse::Rate(per_second) => {
+                    rate.set(rate_metric(step.test).map(|metric| per_second / metric.scale));
+                }
+            }
+            self.readings.try_iter().for_each(send);
+            if self.link.stop.requested() {
+                Err(Halt::Stopped)
+            } else if self.others.load(Ordering::Relaxed) {
+                Err(taken())
+            } else {
+                Ok(())
+            }
+        };
+
+        self.readings.try_iter().for_each(drop);
+        send(self.sensors.read());
+        let mut measurement = bench.run(step, &on_pulse);
+        send(self.sensors.read());
+        // A rate measured beside somebody else's work says nothing about the GPU.
+        if measurement.halt.is_none() && self.sensors.processes() > Some(self.own_processes) {
+            measurement.halt = Some(taken());
+        }
+        measurement
+    }
+}
