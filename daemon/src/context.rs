@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use gpunode_core::{
     config::Config,
-    node::{Role, Start, State, Stored},
+    node::{Role, Start, State},
+    stored::Records,
 };
 
 use crate::{
@@ -27,7 +28,7 @@ impl Context {
         }
     }
 
-    pub(crate) fn new_state(&self, role: Role, stored: Stored) -> State {
+    pub(crate) fn new_state(&self, role: Role, records: Records) -> State {
         let start = Start {
             node: self.platform.host_name().unwrap_or_default(),
             boot_id: self.platform.boot_id().unwrap_or_default(),
@@ -35,6 +36,6 @@ impl Context {
             entropy: fastrand::u64(..),
             role,
         };
-        State::new(start, Arc::clone(&self.config), stored, clock::now())
+        State::new(start, Arc::clone(&self.config), records, clock::now())
     }
 }

@@ -1,17 +1,14 @@
 //! What the daemon's threads send to its one loop.
 
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Sender};
 
-use gpunode_core::{
-    kernel_log::Batch,
-    node::{Command, Event, Refusal},
-};
+use gpunode_core::node::{Command, Event, Refusal};
 use jiff::Timestamp;
 
 pub(crate) enum Message {
     Event(Event),
-    /// The sender is dropped once the batch has been handled.
-    KernelLog(Batch, Sender<()>),
+    /// The sender is dropped once the event has been handled.
+    Awaited(Event, Sender<()>),
     KernelLogClosed,
     Command {
         command: Command,
@@ -24,6 +21,13 @@ pub(crate) enum Message {
     },
     Reload,
     Terminate,
+}
+
+/// Returns once what follows from `event` has been stored and published.
+pub(crate) fn send_and_wait(to_loop: &Sender<Message>, event: Event) {
+    let (handled, wait) = mpsc::channel();
+    let _ = to_loop.send(Message::Awaited(event, handled));
+    let _ = wait.recv();
 }
 
 /// A question whose answer is JSON.

@@ -40,8 +40,8 @@ fn row(job: &ScheduleRow, clock: &Clock) -> Vec<String> {
     });
     let next = match (job.took_node_down, job.owed_since, job.next) {
         (Some(_), ..) => Some(format!(
-            "off: the node went down under it; gpunodectl clear job-{}",
-            job.name
+            "the node went down under it; gpunodectl clear {}",
+            gpunode_core::catalogue::host_down_id(&job.name)
         )),
         _ if job.waiting.is_some() => Some("due".into()),
         (_, Some(since), _) => Some(format!("due for {}", clock.distance(since))),

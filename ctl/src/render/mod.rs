@@ -4,6 +4,7 @@ pub(crate) mod comparison;
 pub(crate) mod html;
 pub(crate) mod inventory;
 pub(crate) mod jobs;
+mod owed;
 pub(crate) mod results;
 pub(crate) mod status;
 pub(crate) mod ticket;

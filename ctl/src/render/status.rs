@@ -1,9 +1,10 @@
 //! `status`: the verdict, then the reasons, then a row for each GPU.
 
 use gpunode_core::{
+    catalogue::SelfCheck,
     finding::{Outcome, Subject},
     gpu::Gpu,
-    report::{DrainedBy, FaultReport, Hold, Report, SUSPECT_CHECK, Verdict},
+    report::{DrainedBy, FaultReport, Hold, Report, Verdict},
     scheduler::View,
     text::counted,
 };
@@ -65,17 +66,15 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     if reasons.is_empty() && report.verdict != Verdict::Healthy {
         reasons = format!("  {}\n", report.reason);
     }
-    for check in report
-        .checks
-        .iter()
-        .filter(|check| check.name == SUSPECT_CHECK)
-    {
+    let checks = report.checks.iter();
+    for check in checks.filter(|check| check.self_check() == Some(SelfCheck::Suspect)) {
         reasons += &format!(
             "  suspect: {}: {}\n",
             reading(check.subject.pci, ""),
             check.detail
         );
     }
+    reasons += &super::owed::lines(report);
     format!(
         "{first}\n{reasons}{}",
         report.scheduler.as_ref().map(scheduler).unwrap_or_default()
@@ -237,23 +236,22 @@ fn scheduler(view: &View) -> String {
 
 fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
     let subject = gpu.subject();
-    let state = if !gpu.present {
-        "MISSING"
-    } else if report.faults.iter().any(|fault| fault.subject.is(&subject)) {
-        "FAULT"
-    } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
-        "warn"
-    } else if report
-        .checks
-        .iter()
-        .any(|check| check.name == SUSPECT_CHECK && check.subject.is(&subject))
-    {
-        "suspect"
-    } else if gpu.busy {
-        "busy"
-    } else {
-        "ok"
-    };
+    let state =
+        if !gpu.present {
+            "MISSING"
+        } else if report.faults.iter().any(|fault| fault.subject.is(&subject)) {
+            "FAULT"
+        } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
+            "warn"
+        } else if report.checks.iter().any(|check| {
+            check.self_check() == Some(SelfCheck::Suspect) && check.subject.is(&subject)
+        }) {
+            "suspect"
+        } else if gpu.busy {
+            "busy"
+        } else {
+            "ok"
+        };
     let last = report
         .tests
         .iter()

@@ -4,7 +4,7 @@ use gpunode_core::{
     finding::Subject,
     fleet::rma,
     gpu::Readings,
-    history::{self, Entry},
+    history::{Entry, Kind},
     text::one_line,
 };
 use gpunoded::modes::bundle::{Bundle, Card, Part};
@@ -154,7 +154,7 @@ fn counters(readings: &Readings) -> [(&'static str, Option<String>); 5] {
 /// The card's latest faults, and how they ended.
 fn events(card: &Subject, history: &[Entry]) -> Vec<Vec<String>> {
     let is_telling = |entry: &&Entry| {
-        card.is(&entry.subject) && [history::FAULT, "cleared"].contains(&entry.kind.as_str())
+        card.is(&entry.subject) && matches!(entry.kind(), Some(Kind::Fault | Kind::Cleared))
     };
     let row = |entry: &Entry| {
         vec![

@@ -89,7 +89,7 @@ fn subject_of(client: &Client, id: &str) -> Result<Subject> {
     const UUID_LENGTH: usize = 40;
     let mut gpus = client.status()?.gpus;
     if gpus.is_empty() {
-        gpus = gpu::as_last_seen(&client.inventory()?);
+        gpus = client.inventory()?.as_last_seen();
     }
     match (gpu::select(&gpus, id), id.parse::<PciAddress>()) {
         (_, Ok(pci)) => Ok(Subject {

@@ -1,10 +1,10 @@
 //! The settings, with their defaults.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{burn, kernel_log, rules, schedule, scheduler, time::Period, toolchain};
+use crate::{burn, faults, kernel_log, rules, schedule, scheduler, time::Period, toolchain};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -14,9 +14,9 @@ pub struct Config {
     pub scheduler: scheduler::Settings,
     pub monitor: rules::Settings,
     pub kernel_log: kernel_log::Settings,
-    pub faults: Faults,
+    pub faults: faults::Settings,
     pub schedule: schedule::Settings,
-    pub jobs: BTreeMap<String, schedule::ScheduleEntry>,
+    pub jobs: schedule::Entries,
     pub tests: burn::Settings,
     pub toolchain: toolchain::Settings,
     pub mpi: toolchain::MpiSettings,
@@ -31,9 +31,9 @@ impl Default for Config {
             scheduler: scheduler::Settings::default(),
             monitor: rules::Settings::default(),
             kernel_log: kernel_log::Settings::default(),
-            faults: Faults::default(),
+            faults: faults::Settings::default(),
             schedule: schedule::Settings::default(),
-            jobs: schedule::default_jobs(),
+            jobs: schedule::default_entries(),
             tests: burn::Settings::default(),
             toolchain: toolchain::Settings::default(),
             mpi: toolchain::MpiSettings::default(),
@@ -50,15 +50,13 @@ impl Config {
         self.scheduler.validate()?;
         self.monitor.validate()?;
         self.kernel_log.validate()?;
-        if self.faults.repeat_limit == 0 {
-            return Err("faults.repeat-limit: must be at least 1".into());
-        }
+        self.faults.validate()?;
         self.jobs
             .iter()
-            .try_for_each(|(name, job)| job.validate(name))?;
+            .try_for_each(|(name, entry)| entry.validate(name))?;
         self.tests.validate()?;
-        for (name, job) in &self.jobs {
-            let known = self.tests.own.check(&job.tests);
+        for (name, entry) in &self.jobs {
+            let known = self.tests.own.check(&entry.tests);
             known.map_err(|unknown| format!("jobs.{name}.tests: {unknown}"))?;
         }
         self.toolchain.validate()?;
@@ -130,6 +128,8 @@ impl Default for Paths {
 }
 
 impl Paths {
+    pub const DRAINED: &str = "drained";
+
     pub fn snapshot(&self) -> PathBuf {
         self.runtime_dir.join("status.json")
     }
@@ -144,32 +144,7 @@ impl Paths {
 
     /// Holds the reason of a standing drain, for hooks that find no daemon. Anyone can read it.
     pub fn standing_drain(&self) -> PathBuf {
-        self.state_dir.join("drained")
-    }
-
-    /// Holds a standing pause, for commands that run without the daemon. Anyone can read it.
-    pub fn standing_pause(&self) -> PathBuf {
-        self.state_dir.join("paused")
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Faults {
-    /// The wait before a fault's first retest. It doubles with each one that does not clear it.
-    pub retest_after: Period,
-    /// A fault seen this many times within `repeat_window` waits for an operator.
-    pub repeat_limit: usize,
-    pub repeat_window: Period,
-}
-
-impl Default for Faults {
-    fn default() -> Self {
-        Self {
-            retest_after: Period::minutes(5),
-            repeat_limit: 3,
-            repeat_window: Period::days(30),
-        }
+        self.state_dir.join(Self::DRAINED)
     }
 }
 

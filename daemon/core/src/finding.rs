@@ -2,9 +2,14 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use crate::{catalogue::Selection, pci::PciAddress, text::one_line, time::Period};
+use crate::{
+    catalogue::{CheckName, Part, Remedy, Selection, SelfCheck},
+    pci::PciAddress,
+    text::one_line,
+    time::Period,
+};
 
 words! {
     /// In rising order of concern.
@@ -47,6 +52,18 @@ impl Subject {
             (Some(ours), Some(theirs)) => ours == theirs,
             _ => self.pci == other.pci,
         }
+    }
+
+    /// What `clear` takes for `name` here: `xid79-0000:3b:00`, or the bare name for the node.
+    pub fn id(&self, name: &str) -> String {
+        self.pci
+            .map_or_else(|| name.to_owned(), |pci| format!("{name}-{}", pci.slot()))
+    }
+
+    /// The same in a scheduler's reason: `xid79 0000:3b:00`.
+    pub fn label(&self, name: &str) -> String {
+        self.pci
+            .map_or_else(|| name.to_owned(), |pci| format!("{name} {}", pci.slot()))
     }
 }
 
@@ -95,22 +112,62 @@ pub struct Advice {
     pub blame: Blame,
     /// The next step, with its command.
     pub action: String,
-    /// The action in a word, which ends the scheduler's reason: `reboot`, `reset`, `rma`.
-    pub remedy: String,
+    #[serde(deserialize_with = "known_or_default")]
+    pub remedy: Remedy,
     pub clears: Clears,
     /// It may show only beside GPUs of the same model, so its retest needs them too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_siblings: bool,
+    /// The GPU gave a wrong answer and no error, so a later pass may be luck.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wrong_answer: bool,
+    /// What a retest has to exercise, if the catalogue's entry for a check or test does not say.
+    #[serde(
+        default,
+        deserialize_with = "known_or_default",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub part: Option<Part>,
+    #[serde(
+        default,
+        deserialize_with = "known_or_default",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub rests_on: Option<Expectation>,
+}
+
+words! {
+    /// The setting without which a finding would be no failure.
+    pub enum Expectation {
+        Floor = "floor",
+        RequiredToolkit = "required-toolkit",
+        RequiredMpi = "required-mpi",
+        /// The site's own response to a code in the kernel log.
+        Response = "response",
+    }
+}
+
+/// Reads past a word from a newer release, so that its reports still open.
+fn known_or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned + Default,
+{
+    let word = serde_json::Value::deserialize(deserializer)?;
+    Ok(serde_json::from_value(word).unwrap_or_default())
 }
 
 impl Advice {
-    pub fn new(blame: Blame, remedy: &str, action: impl AsRef<str>, clears: Clears) -> Self {
+    pub fn new(blame: Blame, remedy: Remedy, action: impl AsRef<str>, clears: Clears) -> Self {
         Self {
             blame,
             action: one_line(action.as_ref()),
-            remedy: remedy.to_owned(),
+            remedy,
             clears,
             needs_siblings: false,
+            wrong_answer: false,
+            part: None,
+            rests_on: None,
         }
     }
 }
@@ -125,6 +182,9 @@ pub struct Check {
     pub detail: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<Advice>,
+    /// A warning that becomes a failure if the next polls show it too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }
 
 impl Check {
@@ -135,7 +195,17 @@ impl Check {
             outcome,
             detail: one_line(detail.as_ref()),
             advice: None,
+            unconfirmed: false,
         }
+    }
+
+    /// Its entry in the catalogue. A site's checks and the kernel log's warnings have none.
+    pub fn entry(&self) -> Option<CheckName> {
+        self.name.parse().ok()
+    }
+
+    pub fn self_check(&self) -> Option<SelfCheck> {
+        self.name.parse().ok()
     }
 
     pub fn pass(name: &str, subject: Subject, detail: impl AsRef<str>) -> Self {

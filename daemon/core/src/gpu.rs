@@ -2,11 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    finding::Subject,
-    pci::PciAddress,
-    rules::{Inventory, InventoryCard},
-};
+use crate::{finding::Subject, pci::PciAddress};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -74,6 +70,23 @@ impl Gpu {
         }
     }
 
+    /// As [`Subject::is`].
+    pub fn is(&self, subject: &Subject) -> bool {
+        match &subject.gpu {
+            Some(uuid) if !self.uuid.is_empty() => *uuid == self.uuid,
+            _ => subject.pci == Some(self.pci),
+        }
+    }
+
+    /// With MIG on and no instance, a GPU runs neither a test nor a job.
+    pub fn can_be_tested(&self) -> bool {
+        self.present
+            && self
+                .mig_instances
+                .as_ref()
+                .is_none_or(|all| !all.is_empty())
+    }
+
     /// Whether `id` is this GPU's number, PCI address, UUID or the start of its UUID.
     fn answers_to(&self, id: &str) -> bool {
         // Up to three digits are a number; more are the start of a UUID.
@@ -88,38 +101,27 @@ impl Gpu {
     }
 }
 
-impl From<&InventoryCard> for Gpu {
-    fn from(card: &InventoryCard) -> Self {
-        Self {
-            uuid: card.uuid.clone(),
-            pci: card.pci,
-            minor: card.minor,
-            name: card.name.clone(),
-            index: 0,
-            serial: card.serial.clone(),
-            vbios: card.vbios.clone(),
-            present: false,
-            busy: false,
-            mig_instances: None,
-            readings: Readings::default(),
-        }
+/// The card that `subject` names, or every card if it is the node or a switch.
+pub(crate) fn behind<'a>(subject: &Subject, gpus: &'a [Gpu]) -> Vec<&'a Gpu> {
+    let own = Vec::from_iter(gpus.iter().filter(|gpu| gpu.is(subject)));
+    if own.is_empty() && subject.gpu.is_none() {
+        gpus.iter().collect()
+    } else {
+        own
     }
 }
 
-/// The GPUs as last seen, for when the driver may not be asked.
-pub fn as_last_seen(inventory: &Inventory) -> Vec<Gpu> {
-    let has_successor = |card: &InventoryCard| {
-        let mut present = inventory.cards.iter().filter(|other| other.present);
-        present.any(|other| other.pci == card.pci || other.uuid == card.uuid)
-    };
-    let cards = inventory.cards.iter().rev();
-    let mut cards = Vec::from_iter(cards.filter(|card| card.present || !has_successor(card)));
-    cards.dedup_by_key(|card| card.pci);
-    let gpu = |(index, card): (u32, &InventoryCard)| Gpu {
-        index,
-        ..card.into()
-    };
-    (0..).zip(cards.into_iter().rev()).map(gpu).collect()
+/// Gives `subject` its card's UUID once that is known, and keeps its address that of the card, or
+/// someone would pull the wrong one.
+pub(crate) fn follow(subject: &mut Subject, gpus: &[Gpu]) {
+    let is_found = |gpu: &&Gpu| gpu.is(subject) && (gpu.present || subject.gpu.is_none());
+    if let Some(gpu) = gpus
+        .iter()
+        .find(is_found)
+        .filter(|gpu| !gpu.uuid.is_empty())
+    {
+        *subject = gpu.subject();
+    }
 }
 
 /// The one GPU that a `--gpu` argument names.

@@ -16,7 +16,30 @@ pub struct Entry {
     pub message: String,
 }
 
-/// The kinds that have a journal message id.
-pub const DRAIN: &str = "drain";
-pub const RESUME: &str = "resume";
-pub const FAULT: &str = "fault";
+words! {
+    pub enum Kind {
+        Drain = "drain",
+        Resume = "resume",
+        Verdict = "verdict",
+        Fault = "fault",
+        Cleared = "cleared",
+        Warning = "warning",
+        /// A proof became owed, or was given or waived.
+        Proof = "proof",
+        /// A run began or ended. The word is from the released interface.
+        Run = "job",
+        Test = "test",
+        KernelLog = "kernel-log",
+        Application = "application",
+        Versions = "versions",
+        Config = "config",
+        Operator = "operator",
+    }
+}
+
+impl Entry {
+    /// `None` for a kind from a newer release.
+    pub fn kind(&self) -> Option<Kind> {
+        self.kind.parse().ok()
+    }
+}

@@ -7,22 +7,35 @@
 #[macro_use]
 pub mod text;
 
+mod admission;
+mod boot;
 pub mod burn;
 pub mod catalogue;
 pub mod config;
+pub mod faults;
 pub mod finding;
 pub mod fleet;
 pub mod gpu;
 pub mod history;
+mod holds;
 pub mod kernel_log;
+mod latest_results;
 pub mod metrics;
 pub mod node;
+mod owed;
 pub mod own;
 pub mod pci;
+mod poller;
+mod proof;
 pub mod report;
 pub mod rules;
 pub mod run;
+mod runs;
 pub mod schedule;
 pub mod scheduler;
+pub mod stored;
 pub mod time;
 pub mod toolchain;
+pub mod verdict;
+mod verdict_log;
+mod versions;

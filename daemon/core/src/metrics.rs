@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    burn::rate_metric,
     finding::{Outcome, Subject},
     gpu::{Gpu, Readings},
     report::{DrainedBy, Report, Verdict},
@@ -194,7 +193,7 @@ impl Samples {
         self.add("test_age_seconds", help, &labels, age);
         let help = "How long the test's last run took.";
         self.add("test_duration_seconds", help, &labels, Some(result.seconds));
-        if let Some(metric) = rate_metric(result.name) {
+        if let Some(metric) = result.name.entry().rate {
             let rate = (result.metrics.get(metric.name)).map(|rate| (rate * metric.scale).round());
             let name = match metric.name {
                 "tflops" => "test_operations_per_second",

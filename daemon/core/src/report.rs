@@ -6,35 +6,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    catalogue::Selection,
     finding::{Blame, Check, Subject},
     gpu::Gpu,
     run::TestResult,
     scheduler,
 };
 
+pub use crate::{
+    holds::Hold,
+    verdict::{DrainedBy, Verdict},
+};
+
 pub const SCHEMA: u32 = 1;
-/// The skipped check that stands while a GPU in doubt waits for its test.
-pub const SUSPECT_CHECK: &str = "suspect";
-
-words! {
-    #[derive(Default)]
-    pub enum Verdict {
-        Healthy = "healthy",
-        Degraded = "degraded",
-        Drained = "drained",
-        #[default]
-        Unknown = "unknown",
-    }
-}
-
-words! {
-    pub enum DrainedBy {
-        Fault = "fault",
-        Operator = "operator",
-        Pause = "pause",
-        Test = "test",
-    }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -52,6 +36,8 @@ pub struct Report {
     pub checks: Vec<Check>,
     #[serde(default)]
     pub faults: Vec<FaultReport>,
+    #[serde(default)]
+    pub owed: Vec<OwedReport>,
     /// From the daemon, the latest result of each test on each GPU.
     #[serde(default)]
     pub tests: Vec<TestResult>,
@@ -89,12 +75,22 @@ impl Report {
     }
 }
 
-/// An operator's decision to keep the node out of service.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
-    pub by: String,
+/// A proof that is owed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OwedReport {
+    /// What `clear` takes to waive it. A fault's retest has the fault's id.
+    pub id: String,
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub tests: Vec<Selection>,
+    pub cause: String,
+    /// Whether the node is kept out of service for it now.
+    pub awaited: bool,
     pub since: Timestamp,
-    pub reason: String,
+    /// The tests and the cause, in words.
+    pub summary: String,
+    /// What it waits for, or how to run it.
+    pub next: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,13 @@
-//! What a job is asked to test, and what it answers.
+//! What a run is asked to test, and what it answers.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Not};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::{Selection, Test},
-    finding::{Advice, Outcome, Subject},
+    catalogue::{Profile, Selection, Stage, Test},
+    finding::{Advice, Blame, Check, Outcome, Subject},
     gpu::Gpu,
     text::one_line,
     time::Period,
@@ -18,7 +18,7 @@ use crate::{
 #[serde(default, deny_unknown_fields)]
 pub struct RunRequest {
     pub what: Vec<Selection>,
-    /// For the whole job; `None` gives each selection its usual time.
+    /// For the whole run; `None` gives each selection its usual time.
     pub duration: Option<Period>,
     /// `--gpu` arguments; none means every GPU.
     pub gpus: Vec<String>,
@@ -40,9 +40,42 @@ impl RunRequest {
     }
 
     pub fn needs_gpu(&self) -> bool {
-        self.what
-            .iter()
-            .any(|&selection| selection != Selection::Test(Test::Mpi))
+        self.what.iter().any(|selection| selection.needs_gpu())
+    }
+
+    /// Whether it does all that `wanted` does.
+    pub fn covers(&self, wanted: Selection) -> bool {
+        let has_profile = |least| {
+            let mut what = self.what.iter();
+            what.any(|&what| matches!(what, Selection::Profile(profile) if profile >= least))
+        };
+        let test = match wanted {
+            Selection::Profile(profile) => return has_profile(profile),
+            Selection::Test(test) => test,
+        };
+        let is_whole = match test.entry().stage {
+            // `quick` probes only the driver's JIT.
+            Stage::Toolchain => self.what.contains(&wanted) || has_profile(Profile::Standard),
+            _ => true,
+        };
+        is_whole
+            && !self.names_other_software(test)
+            && self.what.iter().any(|what| what.includes(test))
+    }
+
+    /// Whether `result` is about a toolkit or an MPI that was named in place of the site's, and so
+    /// says nothing about the node.
+    pub fn is_trial(&self, result: &TestResult) -> bool {
+        let blames_node = |advice: &Advice| matches!(advice.blame, Blame::Hardware | Blame::Driver);
+        self.names_other_software(result.name) && !result.advice.as_ref().is_some_and(blames_node)
+    }
+
+    fn names_other_software(&self, test: Test) -> bool {
+        match test.entry().stage {
+            Stage::Toolchain => self.cuda.is_some(),
+            Stage::Mpi => self.mpicc.is_some() || self.mpirun.is_some(),
+            _ => false,
+        }
     }
 }
 
@@ -59,11 +92,13 @@ pub struct RunPlan {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum RunUpdate {
-    /// `done` runs from 0 to 1 over the whole job.
+    /// `done` runs from 0 to 1 over the whole run.
     Progress {
         done: f64,
         doing: String,
     },
+    /// A failure that stands whatever its retry shows. The `Result` that follows takes its place.
+    EarlyFailure(Box<TestResult>),
     Result(Box<TestResult>),
 }
 
@@ -78,6 +113,27 @@ pub struct Sample {
     pub sm_clock_mhz: Option<u32>,
     /// In the unit of the test's `tflops` or `gb_per_s` metric.
     pub rate: Option<f64>,
+}
+
+/// What decides how much a result proves, besides its outcome.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// A site's own test was judged beside equal GPUs, so a run without them cannot overrule it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub compared: bool,
+    /// Slower than its siblings, its floor or its own past.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub slow: bool,
+    /// Only some of the test was asked for, as of `toolchain` in `quick`.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub partial: bool,
+    /// It went without a family of instructions, and may have run slower.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub left_out: bool,
+    /// A copy went straight to another GPU, not through host memory.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub direct: bool,
 }
 
 /// One test on one subject.
@@ -98,9 +154,8 @@ pub struct TestResult {
     /// A skip because the GPU was busy or the test was stopped: it is still owed.
     #[serde(default)]
     pub interrupted: bool,
-    /// A site's own test was judged beside equal GPUs, so a run without them cannot overrule it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub compared: bool,
+    #[serde(flatten)]
+    pub facts: Facts,
     /// A failure with advice opens a fault. One without fails the `diag` and degrades the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<Advice>,
@@ -131,7 +186,7 @@ impl TestResult {
             seconds: 0.0,
             metrics: BTreeMap::new(),
             interrupted: false,
-            compared: false,
+            facts: Facts::default(),
             advice: None,
             library: None,
             replay: None,
@@ -152,10 +207,52 @@ impl TestResult {
         self.outcome == Outcome::Unknown && !self.name.is_own()
     }
 
+    /// The failed check that opens its fault, if it has one.
+    pub(crate) fn as_failed_check(&self) -> Option<Check> {
+        let advice = self
+            .advice
+            .clone()
+            .filter(|_| self.outcome == Outcome::Fail)?;
+        Some(Check::fail(
+            self.name.word(),
+            self.subject.clone(),
+            &self.detail,
+            advice,
+        ))
+    }
+
     pub fn interrupted(name: Test, subject: Subject, reason: impl AsRef<str>) -> Self {
         Self {
             interrupted: true,
             ..Self::new(name, subject, Outcome::Skipped, reason)
+        }
+    }
+}
+
+/// A whole GPU, or one MIG instance of it.
+#[derive(Debug, Clone, Copy)]
+pub struct Target<'a> {
+    pub gpu: &'a Gpu,
+    pub instance: Option<&'a str>,
+}
+
+impl Target<'_> {
+    /// The name by which CUDA knows it.
+    pub fn uuid(&self) -> &str {
+        self.instance.unwrap_or(&self.gpu.uuid)
+    }
+
+    pub fn result(&self, test: Test, outcome: Outcome, detail: impl AsRef<str>) -> TestResult {
+        TestResult {
+            instance: self.instance.map(String::from),
+            ..TestResult::new(test, self.gpu.subject(), outcome, detail)
+        }
+    }
+
+    pub fn interrupted(&self, test: Test, reason: impl AsRef<str>) -> TestResult {
+        TestResult {
+            interrupted: true,
+            ..self.result(test, Outcome::Skipped, reason)
         }
     }
 }

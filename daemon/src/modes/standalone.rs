@@ -7,17 +7,19 @@ use std::{
 
 use gpunode_core::{
     gpu::Gpu,
-    node::{Command, Effect, Event, Refusal, Role, State, Stored},
+    node::{Command, Effect, Event, Refusal, Role, State},
     report::Report,
     rules::{Occasion, Survey, SurveyRequest},
     run::{RunPlan, RunRequest, RunUpdate},
     scheduler::visible_to_job,
+    stored::Records,
 };
 
 use crate::{
     Context, Stop,
     observe::survey,
-    os::{clock, files::read_json, threads},
+    os::{clock, threads},
+    store::StandingFiles,
     testing::{reservation::claims, runner},
 };
 
@@ -25,7 +27,7 @@ use crate::{
 pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
     look(
         context,
-        occasion,
+        Role::Alone(occasion),
         standing_pause(context),
         survey::take,
         stop,
@@ -38,13 +40,30 @@ pub fn check(context: &Context, occasion: Occasion, stop: &Stop) -> Report {
 pub(crate) fn check_despite_pause(context: &Context, stop: &Stop) -> Report {
     look(
         context,
-        Occasion::Alone,
-        Stored::default(),
+        Role::Alone(Occasion::Alone),
+        Records::default(),
         survey::take,
         stop,
     )
     .0
     .report()
+}
+
+/// The fast checks, judged with what the last daemon stored.
+pub(crate) fn check_for_hook(context: &Context, stop: &Stop) -> Report {
+    let stored = StandingFiles::new(&context.config.paths)
+        .records()
+        .unwrap_or_default();
+    // The hook has found no marker, so the holds and faults in an older copy have ended.
+    let stored = Records {
+        boot: stored.boot,
+        owed: stored.owed,
+        underway: stored.underway,
+        ..Records::default()
+    };
+    look(context, Role::Hook, stored, survey::take, stop)
+        .0
+        .report()
 }
 
 /// Runs the tests of `request`; `on_progress` gets the share done and what is being done.
@@ -55,7 +74,13 @@ pub fn diag(
     on_progress: &(dyn Fn(f64, &str) + Sync),
 ) -> Result<Report, Refusal> {
     let stored = standing_pause(context);
-    let (mut state, begun) = look(context, Occasion::Brief, stored, survey::begin, stop);
+    let (mut state, begun) = look(
+        context,
+        Role::Alone(Occasion::Brief),
+        stored,
+        survey::begin,
+        stop,
+    );
     if request.gpus.is_empty() && request.needs_gpu() {
         request.gpus = gpus_of_batch_job(&state.report().gpus)?;
     }
@@ -129,18 +154,21 @@ fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
     }
 }
 
-fn standing_pause(context: &Context) -> Stored {
-    Stored::with_pause(read_json(&context.config.paths.standing_pause()))
+fn standing_pause(context: &Context) -> Records {
+    Records {
+        pause: StandingFiles::new(&context.config.paths).pause(),
+        ..Records::default()
+    }
 }
 
 fn look(
     context: &Context,
-    occasion: Occasion,
-    stored: Stored,
+    role: Role,
+    stored: Records,
     take: fn(&Context, &SurveyRequest, &Stop) -> Survey,
     stop: &Stop,
 ) -> (State, Option<Survey>) {
-    let mut state = context.new_state(Role::Alone(occasion), stored);
+    let mut state = context.new_state(role, stored);
     let effects = state.step(Event::Tick, clock::now());
     let survey = effects.into_iter().find_map(|effect| match effect {
         Effect::Survey(request) => Some(take(context, &request, stop)),

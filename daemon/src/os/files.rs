@@ -39,3 +39,8 @@ pub(crate) fn make_folder(folder: &Path) -> io::Result<()> {
         made => made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755))),
     }
 }
+
+/// Without this, a power cut can undo the making, renaming or removal of `file`.
+pub(crate) fn sync_folder_of(file: &Path) -> io::Result<()> {
+    fs::File::open(file.with_file_name("."))?.sync_all()
+}

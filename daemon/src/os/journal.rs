@@ -41,17 +41,21 @@ pub(crate) fn start() {
 pub(crate) fn log(entry: &Entry) {
     let gpu = entry.subject.gpu.as_deref();
     let message = &entry.message;
-    match entry.kind.as_str() {
-        history::DRAIN => warn!(MESSAGE_ID = DRAIN_ID, "{message}"),
-        history::RESUME => info!(MESSAGE_ID = RESUME_ID, "no longer drained; {message}"),
-        history::FAULT => warn!(MESSAGE_ID = FAULT_ID, GPU_UUID = gpu, "fault {message}"),
-        kind => {
+    match entry.kind() {
+        Some(history::Kind::Drain) => warn!(MESSAGE_ID = DRAIN_ID, "{message}"),
+        Some(history::Kind::Resume) => {
+            info!(MESSAGE_ID = RESUME_ID, "no longer drained; {message}")
+        }
+        Some(history::Kind::Fault) => {
+            warn!(MESSAGE_ID = FAULT_ID, GPU_UUID = gpu, "fault {message}")
+        }
+        _ => {
             let place = entry
                 .subject
                 .pci
                 .map(|pci| format!(" {pci}"))
                 .unwrap_or_default();
-            info!(GPU_UUID = gpu, "{kind}{place}: {message}");
+            info!(GPU_UUID = gpu, "{}{place}: {message}", entry.kind);
         }
     }
 }

@@ -1,23 +1,30 @@
 //! The SQLite file: the state in named JSON parts, the history, and past test results.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
-use gpunode_core::{finding::Outcome, history::Entry, node::Stored, run::TestResult};
+use gpunode_core::{
+    catalogue::Test,
+    finding::Outcome,
+    history::Entry,
+    run::TestResult,
+    stored::{self, FORMAT, Records},
+};
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, Params, params};
 use serde::de::DeserializeOwned;
 
+use super::migrations::{self, read_parts};
 use crate::os::files;
 
 /// "GPUN", which tells this file from any other database.
-const APPLICATION_ID: i32 = 0x4750_554e;
-const FORMAT: i32 = 1;
-const SCHEMA: &str = "
-    CREATE TABLE state (part TEXT PRIMARY KEY, json TEXT NOT NULL);
-    CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, microseconds INTEGER NOT NULL, json TEXT NOT NULL);
-    CREATE TABLE results (id INTEGER PRIMARY KEY, test TEXT NOT NULL, gpu TEXT NOT NULL, outcome TEXT NOT NULL, json TEXT NOT NULL);
-    CREATE INDEX results_by_subject ON results (test, gpu, outcome);";
+const APPLICATION_ID: u32 = 0x4750_554e;
 
 const EVENTS_KEPT: i64 = 20_000;
 /// For each test, GPU and outcome, so that hourly passes cannot push out a failure's evidence.
@@ -25,7 +32,9 @@ const RESULTS_KEPT: i64 = 10;
 
 pub(crate) struct Database {
     connection: Connection,
-    /// What the file holds, so that only changed parts are written.
+    path: PathBuf,
+    format: u32,
+    /// What the last write left in the file, so that only changed parts are written.
     parts: BTreeMap<String, String>,
 }
 
@@ -40,28 +49,31 @@ impl Database {
             .create_new(true)
             .mode(0o600)
             .open(&draft)?;
-        Connection::open(&draft)?.execute_batch(&format!(
-            "PRAGMA journal_mode = OFF; BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {SCHEMA} COMMIT;"
+        let mut connection = Connection::open(&draft)?;
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID};"
         ))?;
+        migrations::all().to_latest(&mut connection)?;
         files::remove(&journal_of(path))?;
         fs::rename(&draft, path)?;
-        Ok(fs::File::open(path.with_file_name("."))?.sync_all()?)
+        Ok(files::sync_folder_of(path)?)
     }
 
-    /// Opens a file that exists, and refuses one that is damaged or from a newer release.
+    /// Opens a file that exists, and refuses one that is damaged or from a newer release. An older
+    /// one stays as it is until the first write, so that a read-only disk does not hide it.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.busy_timeout(Duration::from_secs(2))?;
         let number =
-            |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
-        if number("application_id")? != APPLICATION_ID {
+            |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
+        let format = number("user_version")?;
+        if number("application_id")? != APPLICATION_ID || format == 0 {
             bail!("it is not a gpunode state file");
         }
-        match number("user_version")? {
-            FORMAT => {}
-            other => {
-                bail!("it has format {other}, from a newer gpunode; this one reads format {FORMAT}")
-            }
+        if format > FORMAT {
+            bail!(
+                "it has format {format}, from a newer gpunode; this one reads up to format {FORMAT}"
+            );
         }
         // EXTRA also syncs the folder, without which a power cut can undo the last commit.
         connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -256;")?;
@@ -70,38 +82,54 @@ impl Database {
         if damage != "ok" {
             bail!("it is corrupt: {damage}");
         }
-        let parts = connection
-            .prepare("SELECT part, json FROM state")?
-            .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
-            .collect::<Result<_, _>>()?;
-        Ok(Self { connection, parts })
+        Ok(Self {
+            connection,
+            path: path.to_owned(),
+            format,
+            parts: BTreeMap::new(),
+        })
     }
 
-    pub(crate) fn state(&self) -> Result<Stored> {
-        let parts = self
-            .parts
-            .iter()
-            .map(|(part, json)| Ok((part.clone(), serde_json::from_str(json)?)));
-        let whole = parts
-            .collect::<Result<serde_json::Map<_, _>>>()
-            .and_then(|parts| Ok(serde_json::from_value(parts.into())?));
-        whole.context("it is corrupt")
+    pub(crate) fn state(&self) -> Result<Records> {
+        let records = |parts| match self.format {
+            FORMAT => Records::from_parts(parts),
+            _ => stored::migrate_from_format_1(parts).and_then(Records::from_parts),
+        };
+        read_parts(&self.connection)
+            .and_then(|parts| Ok(records(parts)?))
+            .context("it is corrupt")
     }
 
-    /// Writes all of it, or none.
+    /// Brings the file up to this release's format, and keeps a copy to roll back to.
+    fn migrate(&mut self) -> Result<()> {
+        let copy = self
+            .path
+            .with_added_extension(format!("format-{}", self.format));
+        let draft = copy.with_added_extension("new");
+        fs::copy(&self.path, &draft).inspect_err(|_| drop(files::remove(&draft)))?;
+        fs::File::open(&draft)?.sync_all()?;
+        fs::rename(draft, copy)?;
+        migrations::all().to_latest(&mut self.connection)?;
+        self.format = FORMAT;
+        Ok(())
+    }
+
+    /// Writes all of it, or none. Parts that a newer release has added stay as they are.
     pub(super) fn write(
         &mut self,
-        state: &Stored,
+        state: &Records,
         events: &[Entry],
         results: &[TestResult],
     ) -> Result<()> {
-        let parts: BTreeMap<String, serde_json::Value> =
-            serde_json::from_value(serde_json::to_value(state)?)?;
-        let parts: BTreeMap<String, String> = parts
-            .into_iter()
-            .map(|(part, value)| (part, value.to_string()))
-            .collect();
-
+        // SQLite opened it so because the disk was read-only, which it may no longer be.
+        if self.connection.is_readonly("main")? {
+            *self = Self::open(&self.path)?;
+        }
+        if self.format < FORMAT {
+            self.migrate()?;
+        }
+        let parts = state.to_parts()?.into_iter();
+        let parts = BTreeMap::from_iter(parts.map(|(part, json)| (part, json.to_string())));
         let transaction = self.connection.transaction()?;
         for (part, json) in parts
             .iter()
@@ -154,10 +182,7 @@ impl Database {
     }
 
     /// The kept passes of `tests` without series and evidence, oldest first.
-    pub(crate) fn passes(
-        &self,
-        tests: &[gpunode_core::catalogue::Test],
-    ) -> Result<Vec<TestResult>> {
+    pub(crate) fn passes(&self, tests: &[Test]) -> Result<Vec<TestResult>> {
         let query = "SELECT json_remove(json, '$.series', '$.evidence') FROM results
                      WHERE outcome = ?1 AND test IN (SELECT value FROM json_each(?2)) ORDER BY id";
         self.rows(
@@ -166,16 +191,16 @@ impl Database {
         )
     }
 
+    /// Passes over the rows that only a newer release can read.
     fn rows<T: DeserializeOwned>(&self, query: &str, parameters: impl Params) -> Result<Vec<T>> {
         let mut statement = self.connection.prepare(query)?;
-        statement
-            .query_map(parameters, |row| row.get::<_, String>(0))?
-            .map(|json| Ok(serde_json::from_str(&json?)?))
-            .collect()
+        let rows = statement.query_map(parameters, |row| row.get::<_, String>(0))?;
+        let rows = rows.map(|json| Ok(serde_json::from_str(&json?).ok()));
+        rows.filter_map(Result::transpose).collect()
     }
 }
 
-pub(super) fn journal_of(database: &Path) -> std::path::PathBuf {
+pub(super) fn journal_of(database: &Path) -> PathBuf {
     let mut name = database.as_os_str().to_owned();
     name.push("-journal");
     name.into()

@@ -1,31 +1,42 @@
 //! Keeps the state across restarts, and keeps the daemon going while that is impossible.
 
 mod database;
-mod interim;
+mod migrations;
+mod sidecar;
+mod standing;
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
-use gpunode_core::{config::Paths, history::Entry, node::Stored, run::TestResult};
+use gpunode_core::{
+    config::Paths,
+    history::Entry,
+    run::TestResult,
+    stored::{self, Records},
+};
 use jiff::Timestamp;
+use tracing::warn;
 
-use crate::os::files;
 pub(crate) use database::Database;
-use interim::Interim;
+use sidecar::Sidecar;
+pub(crate) use standing::StandingFiles;
 
 /// How many events, and how many results, wait for a full disk before the oldest are dropped.
 const BACKLOG_LIMIT: usize = 1000;
 
 pub(crate) struct Store {
     path: PathBuf,
-    /// Holds the state while the database cannot, so that a drain still outlives a restart.
-    spare: PathBuf,
-    interim: Interim,
+    /// Holds the whole state while the database cannot.
+    spare: Sidecar,
+    /// The same from a release of format 1, until their state has been stored.
+    old_spares: Vec<Sidecar>,
+    standing: StandingFiles,
+    standing_fails: bool,
     file: File,
-    saved: Option<Stored>,
+    saved: Option<Records>,
     events: Vec<Entry>,
     results: Vec<TestResult>,
 }
@@ -38,44 +49,45 @@ enum File {
 }
 
 impl Store {
-    pub(crate) fn open(paths: &Paths) -> (Self, Stored) {
-        let (path, spare) = (
-            paths.database(),
-            paths.runtime_dir.join("unsaved-state.json"),
-        );
-        let read = |database: Database| Ok((database.state()?, database));
-        let (file, saved) = match fs::symlink_metadata(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => (File::Absent, None),
-            _ => match Database::open(&path).and_then(read) {
-                Ok((state, database)) => (File::Open(database), Some(state)),
-                Err(error) => (
-                    File::Damaged(format!("cannot read {}: {error}", path.display())),
-                    None,
-                ),
-            },
+    pub(crate) fn open(paths: &Paths, now: Timestamp) -> (Self, Records) {
+        let path = paths.database();
+        let (file, saved) = open_file(&path);
+        let spare = Sidecar::new(paths, "spare-state.json");
+        let old_spares =
+            ["interim-state.json", "unsaved-state.json"].map(|name| Sidecar::new(paths, name));
+        let migrated = |old: &Sidecar| {
+            stored::migrate_from_format_1(old.read_json()?)
+                .and_then(Records::from_parts)
+                .ok()
         };
-        let interim = Interim::new(paths);
-        let mut state = read_state(&spare)
-            .or_else(|| saved.clone())
-            .unwrap_or_default();
-        match (interim.read(), &file) {
-            (Some(meanwhile), File::Damaged(_)) => state = meanwhile,
-            // A restored file wins, but knows nothing of what operators have decided since.
-            (Some(meanwhile), _) => state.adopt_holds(meanwhile),
-            (None, _) => {}
-        }
-        (
-            Self {
-                path,
-                spare,
-                interim,
-                file,
-                saved,
-                events: Vec::new(),
-                results: Vec::new(),
-            },
-            state,
-        )
+        let unsaved: Option<Records> = spare
+            .read_json()
+            .or_else(|| old_spares.iter().find_map(migrated));
+        let standing = StandingFiles::new(paths);
+        let state = match (saved, unsaved) {
+            // A restored file has the past, but knows nothing of what has happened since.
+            (saved, Some(meanwhile))
+                if meanwhile.stands_in_for_damaged_file() && !matches!(file, File::Damaged(_)) =>
+            {
+                let mut restored = saved.unwrap_or_default();
+                restored.adopt(meanwhile);
+                restored
+            }
+            (_, Some(unsaved)) => unsaved,
+            (saved, None) => standing.complete(saved, now),
+        };
+        let store = Self {
+            path,
+            spare,
+            old_spares: old_spares.into(),
+            standing,
+            standing_fails: false,
+            file,
+            saved: None,
+            events: Vec::new(),
+            results: Vec::new(),
+        };
+        (store, state)
     }
 
     pub(crate) fn damage(&self) -> Option<&str> {
@@ -87,7 +99,7 @@ impl Store {
 
     /// Whether what a failed commit could not store is on disk all the same.
     pub(crate) fn keeps_across_reboot(&self) -> bool {
-        self.damage().is_some() && self.interim.outlives_reboot()
+        self.spare.outlives_reboot()
     }
 
     pub(crate) fn database(&self) -> Result<&Database> {
@@ -123,7 +135,7 @@ impl Store {
     /// Stores `state` with the new history and any that waited. On failure nothing has changed.
     pub(crate) fn commit(
         &mut self,
-        state: &Stored,
+        state: &Records,
         events: &[Entry],
         results: &[TestResult],
     ) -> Result<()> {
@@ -132,6 +144,7 @@ impl Store {
             && self.events.is_empty()
             && self.results.is_empty();
         if nothing_new && self.saved.as_ref() == Some(state) {
+            self.write_standing(state);
             return Ok(());
         }
         self.write(state, events, results)
@@ -139,10 +152,22 @@ impl Store {
         self.saved = Some(state.clone());
         self.events.clear();
         self.results.clear();
-        Ok(files::remove(&self.spare).and(self.interim.remove())?)
+        self.write_standing(state);
+        for spare in self.old_spares.iter_mut().chain([&mut self.spare]) {
+            spare.set(None)?;
+        }
+        Ok(())
     }
 
-    fn write(&mut self, state: &Stored, events: &[Entry], results: &[TestResult]) -> Result<()> {
+    fn write_standing(&mut self, state: &Records) {
+        let written = self.standing.write(state);
+        if let (Err(error), false) = (&written, self.standing_fails) {
+            warn!("cannot write the files that hooks read: {error}");
+        }
+        self.standing_fails = written.is_err();
+    }
+
+    fn write(&mut self, state: &Records, events: &[Entry], results: &[TestResult]) -> Result<()> {
         if matches!(self.file, File::Absent) {
             Database::create(&self.path)?;
             self.file = File::Open(Database::open(&self.path)?);
@@ -160,7 +185,7 @@ impl Store {
     /// Holds on to what a failed commit could not store.
     pub(crate) fn keep_for_later(
         &mut self,
-        state: &Stored,
+        state: &Records,
         events: Vec<Entry>,
         results: Vec<TestResult>,
     ) {
@@ -170,15 +195,22 @@ impl Store {
         }
         append(&mut self.events, events);
         append(&mut self.results, results);
-        // The runtime folder may be full too; the state-store check has said so already.
-        if self.damage().is_some() {
-            let _ = self.interim.write(state);
-        } else if let Ok(json) = serde_json::to_vec(state) {
-            let _ = files::publish(&self.spare, &json);
-        }
+        self.saved = None;
+        self.write_standing(state);
+        // The state-store check has said already that nothing can be stored.
+        let _ = self.spare.set(serde_json::to_vec(state).ok());
     }
 }
 
-fn read_state(path: &Path) -> Option<Stored> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
+fn open_file(path: &Path) -> (File, Option<Records>) {
+    if fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        return (File::Absent, None);
+    }
+    match Database::open(path).and_then(|database| Ok((database.state()?, database))) {
+        Ok((state, database)) => (File::Open(database), Some(state)),
+        Err(error) => (
+            File::Damaged(format!("cannot read {}: {error}", path.display())),
+            None,
+        ),
+    }
 }

@@ -10,8 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use gpunode_core::{
-    burn::tests_in,
-    catalogue::{Profile, Selection, Test},
+    catalogue::{Profile, Selection, Test, tests_in},
     finding::Outcome,
     report::Report,
     run::TestResult,

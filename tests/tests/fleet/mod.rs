@@ -5,7 +5,6 @@
 
 use fastrand::Rng;
 use gpunode_core::{
-    burn::rate_metric,
     catalogue::Test,
     finding::Outcome,
     gpu::{Gpu, Readings},
@@ -79,7 +78,7 @@ impl Fleet {
             result.seconds = 4.0;
             result.library = (share >= 0.5).then(|| "cuBLAS 13.0.2".into());
             let metrics = [
-                (rate_metric(test).unwrap().name, rate),
+                (test.entry().rate.unwrap().name, rate),
                 ("power_limit_w", 700.0),
                 ("max_temperature_c", temperature.round()),
             ];

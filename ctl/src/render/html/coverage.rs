@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, iter::once};
 
 use gpunode_core::{
-    burn::rate_metric,
     catalogue::Test,
     finding::{Check, Outcome},
     fleet::significant,
@@ -35,7 +34,11 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
     let gpus = Vec::from_iter(units.iter().filter(|unit| unit.is_gpu()));
     let tests = tests_of(gpus.iter().copied());
     let cell = |result: &TestResult| {
-        let rate = rate_metric(result.name).and_then(|metric| result.metrics.get(metric.name));
+        let rate = result
+            .name
+            .entry()
+            .rate
+            .and_then(|metric| result.metrics.get(metric.name));
         html! {
             td.(result.outcome.word()) title=(one_line(&result.detail)) {
                 @match (rate, result.outcome) {
@@ -50,7 +53,7 @@ pub(super) fn matrix(units: &[Unit<'_>]) -> Markup {
     let rows = html! {
         tr.units {
             td {}
-            @for &test in &tests { td { (rate_metric(test).map_or("", |metric| metric.unit)) } }
+            @for &test in &tests { td { (test.entry().rate.map_or("", |metric| metric.unit)) } }
         }
         @for unit in &gpus {
             tr {

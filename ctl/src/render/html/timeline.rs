@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 
 use gpunode_core::{
-    burn::rate_metric,
     catalogue::Test,
     run::{Sample, TestResult},
 };
@@ -179,7 +178,7 @@ fn names(bands: &[Band<'_>], seconds: f64) -> Markup {
 
 impl Band<'_> {
     fn name(&self) -> String {
-        match self.median_rate.zip(rate_metric(self.test)) {
+        match self.median_rate.zip(self.test.entry().rate) {
             Some((rate, metric)) => format!("{}, median {}", self.test, metric.show(rate)),
             None => self.test.to_string(),
         }

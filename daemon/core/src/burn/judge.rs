@@ -4,52 +4,18 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry, rate_metric};
+use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry};
 use crate::{
-    catalogue::{Selection, Test},
+    catalogue::{Remedy, Selection, Test},
     finding::{Advice, Blame, Clears, Outcome},
     gpu::Gpu,
-    run::TestResult,
+    run::{Target, TestResult},
     text::{counted, one_line},
     time::Period,
 };
 
 /// A sound link replays a packet now and then; this many in one test of it is noise on the wire.
 const MANY_REPLAYS: u64 = 100;
-const LEFT_OUT: &str = "left_out";
-
-/// Whether the test went without a family, so that it proves less, and may have run slower.
-pub(crate) fn left_a_family_out(result: &TestResult) -> bool {
-    result.evidence.contains_key(LEFT_OUT)
-}
-
-/// A whole GPU, or one MIG instance of it.
-#[derive(Debug, Clone, Copy)]
-pub struct Target<'a> {
-    pub gpu: &'a Gpu,
-    pub instance: Option<&'a str>,
-}
-
-impl Target<'_> {
-    /// The name by which CUDA knows it.
-    pub fn uuid(&self) -> &str {
-        self.instance.unwrap_or(&self.gpu.uuid)
-    }
-
-    pub fn result(&self, test: Test, outcome: Outcome, detail: impl AsRef<str>) -> TestResult {
-        TestResult {
-            instance: self.instance.map(String::from),
-            ..TestResult::new(test, self.gpu.subject(), outcome, detail)
-        }
-    }
-
-    pub fn interrupted(&self, test: Test, reason: impl AsRef<str>) -> TestResult {
-        TestResult {
-            interrupted: true,
-            ..self.result(test, Outcome::Skipped, reason)
-        }
-    }
-}
 
 /// One step as a worker carried it out.
 #[derive(Debug, Clone)]
@@ -144,7 +110,7 @@ pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
             counted(errors as usize, "uncorrectable ECC error")
         );
         let action = "reset the GPU (nvidia-smi -r) so that it remaps the memory, then test again";
-        let advice = Advice::new(Blame::Hardware, "reset", action, retest(&result));
+        let advice = Advice::new(Blame::Hardware, Remedy::Reset, action, retest(&result));
         fail(&mut result, &detail, advice);
         keep_evidence(&mut result, run);
     }
@@ -157,7 +123,11 @@ fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
     let mut metrics = run.telemetry.metrics();
     metrics.extend(measurement.metrics.clone());
     let mut detail = vec![measurement.coverage.clone()];
-    if let Some(metric) = rate_metric(test).filter(|_| measurement.working_seconds > 0.0) {
+    if let Some(metric) = test
+        .entry()
+        .rate
+        .filter(|_| measurement.working_seconds > 0.0)
+    {
         let rate = measurement.work / measurement.working_seconds / metric.scale;
         metrics.insert(metric.name.into(), rate);
         let mut speed = metric.show(rate);
@@ -187,9 +157,10 @@ fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
             .insert("families".into(), json!(measurement.families));
     }
     if !measurement.left_out.is_empty() {
+        result.facts.left_out = true;
         result
             .evidence
-            .insert(LEFT_OUT.into(), json!(measurement.left_out));
+            .insert("left_out".into(), json!(measurement.left_out));
     }
     if let Some(sms) = &measurement.sms {
         result.evidence.insert("sms".into(), json!(sms));
@@ -248,35 +219,38 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
     let (blame, remedy, action) = match (halt, recurrence) {
         (Halt::Stuck(_), _) => {
             let test = Selection::Test(result.name);
-            return Advice::new(blame, "reboot", "gpunodectl bundle, then reboot", Clears::Reboot { test });
+            return Advice::new(blame, Remedy::Reboot, "gpunodectl bundle, then reboot", Clears::Reboot { test });
         }
         (Halt::Cuda { code: Halt::LAUNCH_TIMEOUT, .. }, _) => (
             Blame::Configuration,
-            "headless",
+            Remedy::Headless,
             "a watchdog ends long kernels: stop the display server on this GPU (systemctl isolate multi-user.target)".into(),
         ),
         _ if result.name == Test::Peer && blame == Blame::Hardware => (
             blame,
-            "inspect",
+            Remedy::Inspect,
             format!("check the links between the GPUs, and that ACS and the IOMMU allow peer copies; then {replay}"),
         ),
         (_, Recurrence::Repeats) if blame == Blame::Hardware => (
             blame,
-            "rma",
+            Remedy::Rma,
             format!("gpunodectl bundle, then reseat or replace the GPU; to see it again: {replay}"),
         ),
         (Halt::Mismatch(_), Recurrence::Once | Recurrence::NotRetried) => (
             blame,
-            "retest",
+            Remedy::Retest,
             format!("gpunodectl bundle, then {replay}; replace the GPU if it fails again"),
         ),
         _ => (
             blame,
-            "reset",
+            Remedy::Reset,
             format!("gpunodectl bundle, reset the GPU (nvidia-smi -r) or reboot, then {replay}"),
         ),
     };
-    Advice::new(blame, remedy, action, retest(result))
+    Advice {
+        wrong_answer: matches!(halt, Halt::Mismatch(_)),
+        ..Advice::new(blame, remedy, action, retest(result))
+    }
 }
 
 /// Judges the state in which the GPU gave its right answers.
@@ -285,7 +259,7 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
     if let Some(seconds) = telemetry.lasting_hardware_slowdown() {
         let detail = format!("hardware slowdown for {seconds:.0} s; {}", result.detail);
         let action = "check the GPU's cooling, its power cables and the node's power supplies";
-        let advice = Advice::new(Blame::Hardware, "inspect", action, retest(result));
+        let advice = Advice::new(Blame::Hardware, Remedy::Inspect, action, retest(result));
         return fail(result, &detail, advice);
     }
     let mut warnings = Vec::from_iter(run.measurement.left_out.iter().map(LeftOut::to_string));
@@ -358,6 +332,7 @@ pub fn judge_peers(gpus: &[&Gpu], run: &StepRun) -> Vec<TestResult> {
         };
         if let Some(slowest) = sent().map(rate).reduce(f64::min) {
             result.metrics.insert("gb_per_s".into(), slowest);
+            result.facts.direct = sent().any(|copy| copy.direct);
             let row = |copy: &PeerCopy| json!({"to": gpus[copy.to].uuid, "direct": copy.direct, "gb_per_s": rate(copy), "right": copy.mismatch.is_none()});
             result
                 .evidence

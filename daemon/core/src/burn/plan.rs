@@ -5,16 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::{Profile, Selection, Test},
+    catalogue::{LONG_KERNEL_SECONDS, Profile, Selection, Test, tests_in},
     own::OwnTests,
     run::RunRequest,
 };
 
 const BURN_IN: Duration = Duration::from_secs(30 * 60);
-/// A display watchdog allows about five seconds.
-const LONG_KERNEL_SECONDS: f64 = 6.0;
 
-/// One test of a job.
+/// One test of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub test: Test,
@@ -26,73 +24,7 @@ pub struct Step {
     pub takes_spare_time: bool,
 }
 
-/// A test's seconds in `standard` and when named, and its share of a job of fixed length.
-struct Times {
-    test: Test,
-    standard: f64,
-    named: f64,
-    share: f64,
-}
-
-const fn times(test: Test, standard: f64, named: f64, share: f64) -> Times {
-    Times {
-        test,
-        standard,
-        named,
-        share,
-    }
-}
-
-/// In running order. The tests that can name a faulty part come first, and those that reach the
-/// power limit follow each other, so that the GPU stays hot.
-const TIMES: &[Times] = &[
-    times(Test::Sm, 2.5, 4.0, 4.0),
-    times(Test::Memory, 0.5, 5.0, 5.0),
-    times(Test::Selftest, 0.0, 0.0, 0.0),
-    times(Test::Pcie, 0.4, 2.0, 0.5),
-    times(Test::GemmFp32, 0.6, 5.0, 2.0),
-    times(Test::GemmFp64, 0.7, 5.0, 14.0),
-    times(Test::GemmTf32, 0.6, 5.0, 6.0),
-    times(Test::GemmBf16, 0.6, 5.0, 9.0),
-    times(Test::GemmFp16, 0.6, 5.0, 6.0),
-    times(Test::GemmFp8, 0.6, 5.0, 6.0),
-    times(Test::GemmInt8, 0.6, 5.0, 6.0),
-    times(Test::Sweep, 1.0, 0.0, 4.0),
-    times(Test::Tensor, 0.5, 5.0, 17.0),
-    times(Test::Power, LONG_KERNEL_SECONDS, 10.0, 20.0),
-    times(
-        Test::LongKernel,
-        LONG_KERNEL_SECONDS,
-        LONG_KERNEL_SECONDS,
-        0.0,
-    ),
-    times(Test::Peer, 1.0, 2.0, 0.5),
-    times(Test::Toolchain, 0.0, 0.0, 0.0),
-    times(Test::Mpi, 0.0, 0.0, 0.0),
-    times(Test::Shmoo, 0.0, 60.0, 20.0),
-];
-
-pub(crate) fn includes(selection: Selection, test: Test) -> bool {
-    match selection {
-        Selection::Test(named) => named == test,
-        Selection::Profile(Profile::Quick) => {
-            matches!(test, Test::Memory | Test::Sm | Test::Toolchain)
-        }
-        Selection::Profile(Profile::Standard | Profile::BurnIn) => test != Test::Shmoo,
-    }
-}
-
-/// Each built-in test that `what` includes, once and in running order. An empty selection means `quick`.
-pub fn tests_in(what: &[Selection]) -> Vec<Test> {
-    let what = match what {
-        [] => &[Selection::Profile(Profile::Quick)],
-        named => named,
-    };
-    let included = |test: &Test| what.iter().any(|&selection| includes(selection, *test));
-    TIMES.iter().map(|row| row.test).filter(included).collect()
-}
-
-/// The steps of a job. `time_scale` multiplies every duration that the request leaves open.
+/// The steps of a run. `time_scale` multiplies every duration that the request leaves open.
 pub fn steps(request: &RunRequest, time_scale: f64) -> Vec<Step> {
     instance_steps(request, time_scale, 1)
 }
@@ -100,15 +32,14 @@ pub fn steps(request: &RunRequest, time_scale: f64) -> Vec<Step> {
 /// The steps of each of a GPU's MIG `instances`, which take turns and share a run of fixed length.
 pub fn instance_steps(request: &RunRequest, time_scale: f64, instances: u32) -> Vec<Step> {
     let tests = tests_in(&request.what);
-    let rows = || TIMES.iter().filter(|row| tests.contains(&row.test));
     let asks = |profile| request.what.contains(&Selection::Profile(profile));
     let deep = asks(Profile::Standard) || asks(Profile::BurnIn);
     let total = request
         .duration
         .map(|period| period.0)
         .or(asks(Profile::BurnIn).then(|| BURN_IN.mul_f64(time_scale)));
-    let shares: f64 = rows().map(|row| row.share).sum();
-    let power = rows().find(|row| row.test == Test::Power);
+    let shares: f64 = tests.iter().map(|test| test.entry().share).sum();
+    let power = tests.contains(&Test::Power).then_some(Test::Power.entry());
     let to_share = total.map(|total| {
         let total = (total / instances).as_secs_f64();
         // The long kernel takes no time of its own where `power` is long enough to run beside it.
@@ -118,32 +49,33 @@ pub fn instance_steps(request: &RunRequest, time_scale: f64, instances: u32) -> 
         (total - fixed * time_scale).max(total / 2.0)
     });
 
-    let step = |row: &Times| {
-        let named = request.what.contains(&Selection::Test(row.test));
+    let step = |&test: &Test| {
+        let entry = test.entry();
+        let named = request.what.contains(&Selection::Test(test));
         let seconds = match to_share {
-            Some(seconds) if row.share > 0.0 => seconds * (row.share / shares),
-            _ if named => row.named * time_scale,
-            _ if deep => row.standard * time_scale,
+            Some(seconds) if entry.share > 0.0 => seconds * (entry.share / shares),
+            _ if named => entry.named_seconds * time_scale,
+            _ if deep => entry.standard_seconds * time_scale,
             _ => 0.0,
         };
         Step {
-            test: row.test,
+            test,
             duration: Duration::from_secs_f64(seconds),
-            complete: match row.test {
+            complete: match test {
                 Test::Sweep => named && total.is_none(),
                 // The first probes of `toolchain` need only the driver, and only they are quick.
                 _ => named || deep,
             },
-            takes_spare_time: row.test == Test::Power && total.is_some(),
+            takes_spare_time: test == Test::Power && total.is_some(),
         }
     };
-    rows().map(step).collect()
+    tests.iter().map(step).collect()
 }
 
 /// The site's own tests that `request` includes. They take their own time.
 pub fn own_steps(request: &RunRequest, own: &OwnTests) -> Vec<Step> {
     let tests = own.iter().map(|(name, _)| Test::Own(name));
-    let included = |&test: &Test| request.what.iter().any(|&what| includes(what, test));
+    let included = |&test: &Test| request.what.iter().any(|what| what.includes(test));
     let step = |test| Step {
         test,
         duration: Duration::ZERO,
@@ -194,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_duration_is_for_the_whole_job() {
+    fn a_duration_is_for_the_whole_run() {
         for (what, duration, total) in [
             ("burn-in", None, 1800.0 + LONG_KERNEL_SECONDS),
             ("burn-in", Some("5m"), 300.0 + LONG_KERNEL_SECONDS),

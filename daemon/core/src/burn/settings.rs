@@ -2,7 +2,6 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::rate_metric;
 use crate::{catalogue::Test, own::OwnTests, time::Period};
 
 /// The `[tests]` table.
@@ -54,10 +53,10 @@ impl Settings {
             return Err("tests.cublas-dir: must be an absolute path".into());
         }
         for (&test, floor) in &self.floors {
-            if rate_metric(test).is_none() {
+            if test.entry().rate.is_none() {
                 let rated = Test::ALL
                     .iter()
-                    .filter(|&&test| rate_metric(test).is_some());
+                    .filter(|&&test| test.entry().rate.is_some());
                 let rated = Vec::from_iter(rated.map(Test::word)).join(", ");
                 return Err(format!(
                     "tests.floors.{test}: only these tests have a rate: {rated}"

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Step, Target};
+use super::Step;
+use crate::{catalogue::Remedy, run::Target};
 use crate::{
     catalogue::Test,
-    finding::{Advice, Blame, Clears, Outcome},
+    finding::{Advice, Clears, Outcome},
     run::TestResult,
 };
 
@@ -104,12 +105,7 @@ pub fn judge_shmoo(target: Target<'_>, points: &[(Clocks, TestResult)]) -> TestR
                 interrupted: found.interrupted,
                 evidence: found.evidence.clone(),
                 // Only an operator can start the test that would clear it.
-                advice: found.advice.clone().map(|advice| {
-if found.evidence.contains_key("mismatch") {
-                    let action = "gpunodectl bundle, then replace the GPU: it fails at clocks that it claims to support";
-                    Advice::new(Blame::Hardware, "rma", action, Clears::Operator)
-} else { Advice { clears: Clears::Operator, ..advice } }
-                }),
+                advice: found.advice.clone().map(by_operator),
                 ..target.result(Test::Shmoo, found.outcome, detail)
             }
         }
@@ -123,6 +119,23 @@ if found.evidence.contains_key("mismatch") {
     let map = Vec::from_iter(points.iter().map(cell));
     result.evidence.insert(EVIDENCE.into(), json!(map));
     result
+}
+
+fn by_operator(advice: Advice) -> Advice {
+    let advice = Advice {
+        clears: Clears::Operator,
+        ..advice
+    };
+    if !advice.wrong_answer {
+        return advice;
+    }
+    let action =
+        "gpunodectl bundle, then replace the GPU: it fails at clocks that it claims to support";
+    Advice {
+        remedy: Remedy::Rma,
+        action: action.into(),
+        ..advice
+    }
 }
 
 #[cfg(test)]

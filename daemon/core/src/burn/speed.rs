@@ -1,9 +1,13 @@
 //! Judges a rate against sibling GPUs, the GPU's own history and the site's floors.
 
-use super::{Settings, judge::retest, left_a_family_out, telemetry::median};
+use super::{
+    Settings,
+    judge::retest,
+    telemetry::{POWER_LIMIT, median},
+};
 use crate::{
-    catalogue::Test,
-    finding::{Advice, Blame, Outcome},
+    catalogue::{Remedy, Test},
+    finding::{Advice, Blame, Expectation, Outcome},
     run::{RunPlan, TestResult},
 };
 
@@ -11,61 +15,31 @@ use crate::{
 /// is hot. So only runs on the same side of both compare.
 const SLOWS_AFTER_SECONDS: [f64; 2] = [1.5, 20.0];
 const RECENT_PASSES: usize = 5;
-/// The first word of a slow result's detail.
-const SLOW: &str = "slow";
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct RateMetric {
-    pub name: &'static str,
-    pub unit: &'static str,
-    /// Operations or bytes a second in one `unit`.
-    pub scale: f64,
-}
-
-pub fn rate_metric(test: Test) -> Option<RateMetric> {
-    use Test::*;
-    let (name, unit, scale) = match test {
-        GemmFp64 | GemmFp32 | GemmTf32 | GemmBf16 | GemmFp16 | GemmFp8 | Tensor | Power => {
-            ("tflops", "TFLOP/s", 1e12)
-        }
-        GemmInt8 => ("tflops", "TOP/s", 1e12),
-        Memory | Pcie => ("gb_per_s", "GB/s", 1e9),
-        Sweep | Sm | Peer | LongKernel | Toolchain | Mpi | Selftest | Shmoo | Own(_) => {
-            return None;
-        }
-    };
-    Some(RateMetric { name, unit, scale })
-}
-
-impl RateMetric {
-    /// Three significant digits, or all whole ones.
-    pub fn show(self, rate: f64) -> String {
-        let decimals = (2.0 - rate.log10().floor()).clamp(0.0, 9.0) as usize;
-        format!("{rate:.decimals$} {}", self.unit)
-    }
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Slowness {
     /// Slow enough to fail, if a rerun is as slow.
     pub severe: bool,
+    below_floor: bool,
     detail: String,
 }
 
 impl Slowness {
     /// Marks `result` as slow. Only a severe slowness that a rerun `confirmed` fails it.
     pub fn mark(&self, result: &mut TestResult, confirmed: bool) {
+        result.facts.slow = true;
         if self.severe && confirmed {
             result.outcome = Outcome::Fail;
             result.detail = format!("{}, and again in a rerun; {}", self.detail, result.detail);
             let advice = Advice::new(
                 Blame::Hardware,
-                "inspect",
+                Remedy::Inspect,
                 "check the GPU's cooling, power cables and clocks (nvidia-smi -q -d PERFORMANCE,CLOCK)",
                 retest(result),
             );
             result.advice = Some(Advice {
                 needs_siblings: true,
+                rests_on: self.below_floor.then_some(Expectation::Floor),
                 ..advice
             });
         } else {
@@ -75,39 +49,35 @@ impl Slowness {
     }
 }
 
-/// Whether [`Slowness::mark`] has marked `result`.
-pub(crate) fn is_slow(result: &TestResult) -> bool {
-    result.detail.starts_with(SLOW)
-}
-
 fn rate(result: &TestResult) -> Option<f64> {
     let finished = matches!(result.outcome, Outcome::Pass | Outcome::Warn);
-    let rate = result.metrics.get(rate_metric(result.name)?.name)?;
-    (finished && !left_a_family_out(result)).then_some(*rate)
+    let rate = result.metrics.get(result.name.entry().rate?.name)?;
+    (finished && !result.facts.left_out).then_some(*rate)
 }
 
 fn same_conditions(one: &TestResult, other: &TestResult) -> bool {
-    let limit = |result: &TestResult| result.metrics.get("power_limit_w").copied();
+    let limit = |result: &TestResult| result.metrics.get(POWER_LIMIT).copied();
     one.name == other.name
         && one.library == other.library
         && one.instance == other.instance
         && limit(one) == limit(other)
 }
 
-/// Whether `result` is slow. `job` holds the results of the same job on every GPU.
+/// Whether `result` is slow. `results` are those of the same run on every GPU.
 pub fn slowness(
     result: &TestResult,
-    job: &[TestResult],
+    results: &[TestResult],
     plan: &RunPlan,
     settings: &Settings,
 ) -> Option<Slowness> {
-    let (metric, own) = (rate_metric(result.name)?, rate(result)?);
+    let (metric, own) = (result.name.entry().rate?, rate(result)?);
     let slower =
         |reference: f64, percent: u32| own <= reference * (1.0 - f64::from(percent) / 100.0);
     let slow = |severe, reference: f64, whose: &str| Slowness {
         severe,
+        below_floor: false,
         detail: format!(
-            "{SLOW}: {:.0}% below {whose} {}",
+            "slow: {:.0}% below {whose} {}",
             100.0 * (1.0 - own / reference),
             metric.show(reference)
         ),
@@ -117,7 +87,10 @@ pub fn slowness(
         .get(&result.name)
         .filter(|_| result.instance.is_none());
     if let Some(&floor) = floor.filter(|&&floor| own < floor) {
-        return Some(slow(true, floor, "this site's floor of"));
+        return Some(Slowness {
+            below_floor: true,
+            ..slow(true, floor, "this site's floor of")
+        });
     }
 
     // Copies share switches and cross sockets, so healthy links differ widely.
@@ -125,7 +98,8 @@ pub fn slowness(
         Test::Pcie => (settings.slow_fail_percent, false),
         _ => (settings.slow_warn_percent, true),
     };
-    if let Some(siblings) = siblings_rate(result, job, plan).filter(|&rate| slower(rate, warn)) {
+    if let Some(siblings) = siblings_rate(result, results, plan).filter(|&rate| slower(rate, warn))
+    {
         let severe = may_fail && slower(siblings, settings.slow_fail_percent);
         return Some(slow(severe, siblings, "its siblings'"));
     }
@@ -134,12 +108,12 @@ pub fn slowness(
         .map(|earlier| slow(false, earlier, "its own earlier"))
 }
 
-fn siblings_rate(result: &TestResult, job: &[TestResult], plan: &RunPlan) -> Option<f64> {
+fn siblings_rate(result: &TestResult, results: &[TestResult], plan: &RunPlan) -> Option<f64> {
     let model = |result: &TestResult| {
         let gpu = plan.gpus.iter().find(|gpu| gpu.subject() == result.subject);
         gpu.map(|gpu| &gpu.name)
     };
-    let siblings = job.iter().filter(|other| {
+    let siblings = results.iter().filter(|other| {
         other.subject != result.subject
             && model(other) == model(result)
             && same_conditions(result, other)
@@ -166,7 +140,7 @@ mod tests {
         let mut result = TestResult::new(test, gpu(index).subject(), Outcome::Pass, "verified");
         result
             .metrics
-            .insert(rate_metric(test).unwrap().name.into(), rate);
+            .insert(test.entry().rate.unwrap().name.into(), rate);
         result
     }
 
@@ -179,7 +153,7 @@ mod tests {
         }
     }
 
-    fn job(test: Test, rates: &[f64]) -> Vec<TestResult> {
+    fn rated(test: Test, rates: &[f64]) -> Vec<TestResult> {
         (0..)
             .zip(rates)
             .map(|(index, &rate)| passed(test, index, rate))
@@ -187,30 +161,31 @@ mod tests {
     }
 
     /// For each result, whether it is slow and then whether severely.
-    fn severities(job: &[TestResult], plan: &RunPlan) -> Vec<Option<bool>> {
-        let severity = |result| slowness(result, job, plan, &Settings::default());
-        job.iter()
+    fn severities(results: &[TestResult], plan: &RunPlan) -> Vec<Option<bool>> {
+        let severity = |result| slowness(result, results, plan, &Settings::default());
+        results
+            .iter()
             .map(|result| Some(severity(result)?.severe))
             .collect()
     }
 
     #[test]
     fn a_tenth_below_the_siblings_warns_and_half_is_severe() {
-        let job = job(Test::GemmFp64, &[60.0, 60.0, 53.0, 29.0]);
+        let results = rated(Test::GemmFp64, &[60.0, 60.0, 53.0, 29.0]);
         assert_eq!(
-            severities(&job, &plan()),
+            severities(&results, &plan()),
             [None, None, Some(false), Some(true)]
         );
     }
 
     #[test]
     fn another_model_power_limit_or_library_is_no_sibling() {
-        let mut job = job(Test::GemmFp64, &[60.0, 20.0, 20.0, 20.0]);
+        let mut results = rated(Test::GemmFp64, &[60.0, 20.0, 20.0, 20.0]);
         let mut plan = plan();
         plan.gpus[1].name = "NVIDIA A100".into();
-        job[2].metrics.insert("power_limit_w".into(), 300.0);
-        job[3].library = Some("cuBLAS 11".into());
-        assert_eq!(severities(&job, &plan), [None; 4]);
+        results[2].metrics.insert("power_limit_w".into(), 300.0);
+        results[3].library = Some("cuBLAS 11".into());
+        assert_eq!(severities(&results, &plan), [None; 4]);
     }
 
     #[test]
@@ -218,10 +193,10 @@ mod tests {
         let mut plan = plan();
         plan.history = vec![passed(Test::Memory, 0, 3000.0)];
         assert_eq!(
-            severities(&job(Test::Memory, &[500.0]), &plan),
+            severities(&rated(Test::Memory, &[500.0]), &plan),
             [Some(false)]
         );
-        assert_eq!(severities(&job(Test::Memory, &[2900.0]), &plan), [None]);
+        assert_eq!(severities(&rated(Test::Memory, &[2900.0]), &plan), [None]);
     }
 
     #[test]
@@ -238,8 +213,11 @@ mod tests {
 
     #[test]
     fn copies_may_differ_widely_and_never_fail_by_siblings() {
-        let job = job(Test::Pcie, &[50.0, 50.0, 39.0, 6.0]);
-        assert_eq!(severities(&job, &plan()), [None, None, None, Some(false)]);
+        let results = rated(Test::Pcie, &[50.0, 50.0, 39.0, 6.0]);
+        assert_eq!(
+            severities(&results, &plan()),
+            [None, None, None, Some(false)]
+        );
     }
 
     #[test]

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::run::Sample;
 
+/// The metric that rates are compared under.
+pub(super) const POWER_LIMIT: &str = "power_limit_w";
 const MOST_SAMPLES: usize = 300;
 /// NVML's clock event reasons: hardware slowdown, hardware thermal slowdown and the power brake.
 const HARDWARE_SLOWDOWN: u64 = 0x8 | 0x40 | 0x80;
@@ -102,7 +104,7 @@ impl Telemetry {
         let count = |rise: Rise| rise.amount().map(|amount| amount as f64);
         let with_reasons = |seconds| self.last.clock_reasons.map(|_| seconds);
         [
-            ("power_limit_w", self.last.power_limit_w),
+            (POWER_LIMIT, self.last.power_limit_w),
             ("median_power_w", middle(|sample| sample.power_w)),
             (
                 "median_sm_clock_mhz",

@@ -2,8 +2,14 @@
 
 mod check;
 mod own_name;
+mod part;
+mod remedy;
+mod selection;
 mod test;
 
-pub use check::CheckName;
+pub use check::{CheckName, SelfCheck, host_down_id};
 pub use own_name::OwnName;
-pub use test::{Profile, Selection, Test};
+pub use part::Part;
+pub use remedy::Remedy;
+pub use selection::{Selection, tests_in};
+pub use test::{LONG_KERNEL_SECONDS, Profile, RateMetric, Stage, Test, TestEntry};

@@ -1,22 +1,141 @@
-//! The tests and profiles.
+//! The tests, and the profiles that they belong to.
 
 use std::{fmt, str::FromStr};
 
-use super::OwnName;
+use super::{OwnName, Part};
 use crate::text::{UnknownWord, find_word};
 
-/// As `words!`, with one more variant for the tests that a site names.
+/// A display watchdog allows about five seconds.
+pub const LONG_KERNEL_SECONDS: f64 = 6.0;
+
+words! {
+    /// In rising order of depth.
+    pub enum Profile {
+        Quick = "quick",
+        Standard = "standard",
+        BurnIn = "burn-in",
+    }
+}
+
+/// Which part of the runner carries a test out, and so what it runs on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Kernels on each GPU by itself, all in one worker.
+    EachGpu,
+    /// Kernels on all the GPUs together.
+    AllGpus,
+    Toolchain,
+    /// It needs no GPU, and its result is the node's.
+    Mpi,
+    /// On each GPU, with its clocks changed.
+    Clocks,
+    /// A site's program on each GPU.
+    Own,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RateMetric {
+    pub name: &'static str,
+    pub unit: &'static str,
+    /// Operations or bytes a second in one `unit`.
+    pub scale: f64,
+}
+
+impl RateMetric {
+    const FLOPS: Self = Self {
+        name: "tflops",
+        unit: "TFLOP/s",
+        scale: 1e12,
+    };
+    const OPERATIONS: Self = Self {
+        unit: "TOP/s",
+        ..Self::FLOPS
+    };
+    pub(crate) const BYTES: Self = Self {
+        name: "gb_per_s",
+        unit: "GB/s",
+        scale: 1e9,
+    };
+
+    /// Three significant digits, or all whole ones.
+    pub fn show(self, rate: f64) -> String {
+        let decimals = (2.0 - rate.log10().floor()).clamp(0.0, 9.0) as usize;
+        format!("{rate:.decimals$} {}", self.unit)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TestEntry {
+    pub stage: Stage,
+    /// The shallowest profile that has it.
+    pub profile: Option<Profile>,
+    /// What a pass proves, besides that the GPU works.
+    pub exercises: Option<Part>,
+    /// Whether a failure that opens no fault is about software that the site does not require.
+    pub probes_software: bool,
+    /// The rate by which it is compared with siblings, floors and its own past.
+    pub rate: Option<RateMetric>,
+    pub standard_seconds: f64,
+    pub named_seconds: f64,
+    /// Of a run of fixed length. With none, it takes the time that it needs.
+    pub share: f64,
+}
+
+impl TestEntry {
+    const fn new(stage: Stage, standard_seconds: f64, named_seconds: f64, share: f64) -> Self {
+        Self {
+            stage,
+            profile: Some(Profile::Standard),
+            exercises: None,
+            probes_software: matches!(stage, Stage::Toolchain | Stage::Mpi),
+            rate: None,
+            standard_seconds,
+            named_seconds,
+            share,
+        }
+    }
+
+    const fn profile(self, profile: Option<Profile>) -> Self {
+        Self { profile, ..self }
+    }
+
+    const fn exercises(self, part: Part) -> Self {
+        Self {
+            exercises: Some(part),
+            ..self
+        }
+    }
+
+    const fn rate(self, rate: RateMetric) -> Self {
+        Self {
+            rate: Some(rate),
+            ..self
+        }
+    }
+}
+
+const QUICK: Option<Profile> = Some(Profile::Quick);
+
+const fn kernels(standard_seconds: f64, named_seconds: f64, share: f64) -> TestEntry {
+    TestEntry::new(Stage::EachGpu, standard_seconds, named_seconds, share)
+}
+
+const fn gemm(standard_seconds: f64, share: f64) -> TestEntry {
+    kernels(standard_seconds, 5.0, share).rate(RateMetric::FLOPS)
+}
+
+/// As `words!`, with an entry for each word, and one more variant for the tests that a site names.
 macro_rules! tests {
-    (pub enum Test { $($variant:ident = $word:literal,)+ }) => {
+    ($($variant:ident = $word:literal, $entry:expr;)+) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Test {
             $($variant,)+
-            /// A `[tests.own.NAME]`, which the config may no longer have.
+            /// A `[tests.own.NAME]`, which the config may no longer have, or a newer release's test.
             Own(OwnName),
         }
 
         impl Test {
-            /// The built-in ones.
+            /// The built-in ones, in running order.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
             pub const WORDS: &[&str] = &[$($word),+];
 
@@ -26,42 +145,61 @@ macro_rules! tests {
                     Self::Own(name) => name.as_str(),
                 }
             }
+
+            pub const fn entry(self) -> TestEntry {
+                match self {
+                    $(Self::$variant => $entry,)+
+                    Self::Own(_) => TestEntry::new(Stage::Own, 0.0, 0.0, 0.0),
+                }
+            }
         }
     };
 }
 
+// In running order. The tests that can name a faulty part come first, and those that reach the
+// power limit follow each other, so that the GPU stays hot.
 tests! {
-    pub enum Test {
-        GemmFp64 = "gemm-fp64",
-        GemmFp32 = "gemm-fp32",
-        GemmTf32 = "gemm-tf32",
-        GemmBf16 = "gemm-bf16",
-        GemmFp16 = "gemm-fp16",
-        GemmFp8 = "gemm-fp8",
-        GemmInt8 = "gemm-int8",
-        Sweep = "sweep",
-        Memory = "memory",
-        Sm = "sm",
-        Tensor = "tensor",
-        Power = "power",
-        Pcie = "pcie",
-        Peer = "peer",
-        LongKernel = "long-kernel",
-        Toolchain = "toolchain",
-        Mpi = "mpi",
-        Selftest = "selftest",
-        Shmoo = "shmoo",
-    }
+    Sm = "sm", kernels(2.5, 4.0, 4.0).profile(QUICK);
+    Memory = "memory",
+        kernels(0.5, 5.0, 5.0).profile(QUICK).exercises(Part::Memory).rate(RateMetric::BYTES);
+    Selftest = "selftest", kernels(0.0, 0.0, 0.0);
+    Pcie = "pcie", kernels(0.4, 2.0, 0.5).exercises(Part::Pcie).rate(RateMetric::BYTES);
+    GemmFp32 = "gemm-fp32", gemm(0.6, 2.0);
+    GemmFp64 = "gemm-fp64", gemm(0.7, 14.0);
+    GemmTf32 = "gemm-tf32", gemm(0.6, 6.0);
+    GemmBf16 = "gemm-bf16", gemm(0.6, 9.0);
+    GemmFp16 = "gemm-fp16", gemm(0.6, 6.0);
+    GemmFp8 = "gemm-fp8", gemm(0.6, 6.0);
+    GemmInt8 = "gemm-int8", gemm(0.6, 6.0).rate(RateMetric::OPERATIONS);
+    Sweep = "sweep", kernels(1.0, 0.0, 4.0);
+    Tensor = "tensor", kernels(0.5, 5.0, 17.0).rate(RateMetric::FLOPS);
+    Power = "power",
+        kernels(LONG_KERNEL_SECONDS, 10.0, 20.0).exercises(Part::Power).rate(RateMetric::FLOPS);
+    LongKernel = "long-kernel", kernels(LONG_KERNEL_SECONDS, LONG_KERNEL_SECONDS, 0.0);
+    Peer = "peer", TestEntry::new(Stage::AllGpus, 1.0, 2.0, 0.5).exercises(Part::Nvlink);
+    Toolchain = "toolchain", TestEntry::new(Stage::Toolchain, 0.0, 0.0, 0.0).profile(QUICK);
+    Mpi = "mpi", TestEntry::new(Stage::Mpi, 0.0, 0.0, 0.0);
+    Shmoo = "shmoo", TestEntry::new(Stage::Clocks, 0.0, 60.0, 20.0).profile(None);
 }
 
 impl Test {
     pub fn is_own(self) -> bool {
         matches!(self, Self::Own(_))
     }
+
+    pub fn needs_gpu(self) -> bool {
+        self.entry().stage != Stage::Mpi
+    }
+
+    /// The test that exercises `part`, where not every test does.
+    pub fn exercising(part: Part) -> Option<Self> {
+        let mut all = Self::ALL.iter().copied();
+        all.find(|test| test.entry().exercises == Some(part))
+    }
 }
 
 /// It takes any name that a site could give, so that state and reports open without the config.
-/// What people type goes through [`crate::own::OwnTests::select`].
+/// What people type goes through `OwnTests::select`.
 impl FromStr for Test {
     type Err = UnknownWord;
 
@@ -78,42 +216,3 @@ impl fmt::Display for Test {
 }
 
 serde_as_text!(Test);
-
-words! {
-    /// In rising order of depth.
-    pub enum Profile {
-        Quick = "quick",
-        Standard = "standard",
-        BurnIn = "burn-in",
-    }
-}
-
-/// One word after `diag`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Selection {
-    Profile(Profile),
-    Test(Test),
-}
-
-impl FromStr for Selection {
-    type Err = String;
-
-    fn from_str(word: &str) -> Result<Self, String> {
-        word.parse().map(Self::Profile).or_else(|_| {
-            word.parse()
-                .map(Self::Test)
-                .map_err(|unknown| format!("{unknown}, {}", Profile::WORDS.join(", ")))
-        })
-    }
-}
-
-impl fmt::Display for Selection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Profile(profile) => profile.fmt(f),
-            Self::Test(test) => test.fmt(f),
-        }
-    }
-}
-
-serde_as_text!(Selection);

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::{Finding, Kind, Member, digest::Trial, significant};
 use crate::{
-    burn::rate_metric,
     catalogue::Test,
     pci::PciAddress,
     text::{counted, one_line},
@@ -141,7 +140,8 @@ impl<'a> Conditions<'a> {
     }
 
     fn cohort(self, model: &str, values: Vec<f64>) -> Cohort {
-        let rate = (self.test.and_then(rate_metric)).filter(|_| self.kind == Kind::Slow);
+        let rate =
+            (self.test.and_then(|test| test.entry().rate)).filter(|_| self.kind == Kind::Slow);
         let mut cohort = Cohort {
             model: one_line(model),
             test: self.test,
@@ -219,7 +219,7 @@ pub(super) fn compare(
 pub(super) fn untested(members: &[Member<'_>]) -> Vec<Finding> {
     let whole = || (members.iter()).filter(|(_, card)| card.mig_instances.is_none());
     let usual: Vec<Test> = (Test::ALL.iter().copied())
-        .filter(|&test| rate_metric(test).is_some())
+        .filter(|&test| test.entry().rate.is_some())
         .filter(|&test| {
             2 * whole().filter(|(_, card)| card.has_run(test)).count() > whole().count()
         })

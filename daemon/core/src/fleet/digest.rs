@@ -7,7 +7,7 @@ use memchr::{memchr, memmem};
 use serde::Deserialize;
 
 use crate::{
-    burn::rate_metric,
+    catalogue::RateMetric,
     catalogue::Test,
     finding::{Outcome, Subject},
     gpu::Readings,
@@ -120,7 +120,7 @@ impl From<Written> for Digest {
             verdict: written.verdict,
             generated: written.generated,
             reason: written.reason,
-            driver: written.versions.remove("module"),
+            driver: written.versions.remove(crate::versions::MODULE),
             cards: written.gpus,
         }
     }
@@ -128,10 +128,10 @@ impl From<Written> for Digest {
 
 impl WrittenTest {
     fn into_trial(self, present_limit: Option<f64>) -> Option<Trial> {
-        let test = self.name.parse().ok()?;
-        let rate = match rate_metric(test)?.name {
-            "tflops" => self.metrics.tflops,
-            _ => self.metrics.gb_per_s,
+        let test: Test = self.name.parse().ok()?;
+        let rate = match test.entry().rate? {
+            RateMetric::BYTES => self.metrics.gb_per_s,
+            _ => self.metrics.tflops,
         };
         let ran = matches!(self.outcome, Outcome::Pass | Outcome::Warn | Outcome::Fail);
         // MIG instances differ in size, and a report does not say how.

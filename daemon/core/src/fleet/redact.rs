@@ -52,13 +52,13 @@ pub fn report(report: &mut Report) {
 
 pub fn entry(entry: &mut Entry) {
     let message = &entry.message;
-    if entry.kind == "operator" {
+    if entry.kind() == Some(history::Kind::Operator) {
         entry.message = match message.split_once(" by ") {
             Some((action, _)) => format!("{action} by {REMOVED}"),
             None => format!("{REMOVED} {}", &message[accepted_at(message)..]),
         };
     // A long reason has lost its end, and with it the operator's name.
-    } else if entry.kind == history::DRAIN
+    } else if entry.kind() == Some(history::Kind::Drain)
         && (message.contains(" (by ") || message.ends_with("..."))
     {
         entry.message = format!("drained: {REMOVED}");

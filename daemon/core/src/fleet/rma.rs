@@ -70,7 +70,9 @@ pub fn assess(
             rule.standing(card, report) == Some(Standing::Met)
                 || (report.faults.iter()).any(|fault| is_fault(&fault.subject, &fault.id))
         };
-        let mut recorded = history.iter().filter(|entry| entry.kind == history::FAULT);
+        let mut recorded = history
+            .iter()
+            .filter(|entry| entry.kind() == Some(history::Kind::Fault));
         let is_met = current.iter().chain(past).any(shown)
             || recorded.any(|entry| is_fault(&entry.subject, &entry.message));
         let read = (current.iter()).find_map(|report| rule.standing(card, report));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, Settings, Topic, record::Variant};
 use crate::{
-    catalogue::{Profile, Selection},
+    catalogue::{Part, Profile, Remedy, Selection},
     finding::{Advice, Blame, Clears},
 };
 
@@ -50,6 +50,8 @@ struct Entry {
     meaning: String,
     blame: Blame,
     response: Response,
+    /// What a retest has to exercise, besides the GPU as a whole.
+    part: Option<Part>,
     #[serde(default)]
     hint: String,
 }
@@ -89,6 +91,8 @@ pub struct Rating {
     /// Whether the catalogue has an entry for this very code.
     pub known: bool,
     #[serde(skip)]
+    pub(super) part: Option<Part>,
+    #[serde(skip)]
     hint: &'static str,
 }
 
@@ -119,6 +123,7 @@ impl Topic {
             response: chosen.unwrap_or(entry.response),
             overridden: chosen.is_some(),
             known: self.code.is_none() || !entry.codes.is_empty(),
+            part: entry.part,
             hint: &entry.hint,
         }
     }
@@ -150,21 +155,24 @@ impl Rating {
         let (remedy, clears) = match self.response {
             Response::Ignore | Response::Log | Response::Warn | Response::Test => return None,
             Response::Reset => (
-                "reset",
+                Remedy::Reset,
                 Clears::Retest {
                     test,
                     at_least: None,
                 },
             ),
-            Response::Reboot => ("reboot", Clears::Reboot { test }),
-            Response::Drain => ("inspect", Clears::Operator),
+            Response::Reboot => (Remedy::Reboot, Clears::Reboot { test }),
+            Response::Drain => (Remedy::Inspect, Clears::Operator),
         };
         // A fault blames someone; a record that names no culprit is at least the driver's demand.
         let blame = match self.blame {
             Blame::Info => Blame::Driver,
             blame => blame,
         };
-        Some(Advice::new(blame, remedy, self.action(), clears))
+        Some(Advice {
+            part: self.part,
+            ..Advice::new(blame, remedy, self.action(), clears)
+        })
     }
 }
 

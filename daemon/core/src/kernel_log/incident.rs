@@ -1,9 +1,10 @@
 //! A burst of records from one device, told as one story.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Rating, Record, Response, Settings, Topic};
-use crate::pci::PciAddress;
+use crate::{
+    pci::PciAddress,
+    stored::{IncidentPartRecord, IncidentRecord, TopicRecord},
+};
 
 /// This many seconds without a record end an incident.
 pub(super) const QUIET_SECONDS: u32 = 60;
@@ -11,7 +12,7 @@ pub(super) const QUIET_SECONDS: u32 = 60;
 /// Past this many topics, only one that is graver than all before it is added.
 const TOPICS_KEPT: usize = 12;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 struct Part {
     topic: Topic,
     response: Response,
@@ -37,7 +38,7 @@ impl Part {
 }
 
 /// Its parts are in the order in which they first appeared.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Incident {
     parts: Vec<Part>,
 }
@@ -85,7 +86,20 @@ impl Incident {
         let mut rating = gravest.topic.rate(settings);
         rating.response = response;
         rating.blame = self.cause()?.rate(settings).blame;
+        rating.part = self
+            .parts
+            .iter()
+            .find_map(|part| part.topic.rate(settings).part);
         Some(rating)
+    }
+
+    /// Whether it would drain nothing without the site's own responses.
+    pub(super) fn rests_on_overrides(&self) -> bool {
+        let built_in = Settings::default();
+        !self
+            .parts
+            .iter()
+            .any(|part| part.topic.rate(&built_in).response.drains())
     }
 
     /// `Xid 79: fell off the bus; then Xid 45 x61`.
@@ -107,5 +121,50 @@ impl Incident {
             }
         }
         summary
+    }
+}
+
+/// A topic from a newer release is left out of the story. Its fault is stored by itself.
+impl From<IncidentRecord> for Incident {
+    fn from(record: IncidentRecord) -> Self {
+        let part = |part: IncidentPartRecord| {
+            let topic = Topic {
+                kind: part.topic.kind.parse().ok()?,
+                code: part.topic.code,
+                variant: part.topic.variant.and_then(|variant| variant.parse().ok()),
+            };
+            Some(Part {
+                topic,
+                response: part.response.parse().ok()?,
+                relay: part.relay,
+                count: part.count,
+            })
+        };
+        Self {
+            parts: record.parts.into_iter().filter_map(part).collect(),
+        }
+    }
+}
+
+impl From<Incident> for IncidentRecord {
+    fn from(incident: Incident) -> Self {
+        let part = |Part {
+                        topic,
+                        response,
+                        relay,
+                        count,
+                    }| IncidentPartRecord {
+            topic: TopicRecord {
+                kind: topic.kind.to_string(),
+                code: topic.code,
+                variant: topic.variant.map(|variant| variant.to_string()),
+            },
+            response: response.to_string(),
+            relay,
+            count,
+        };
+        Self {
+            parts: incident.parts.into_iter().map(part).collect(),
+        }
     }
 }

@@ -45,6 +45,20 @@ impl Settings {
         Ok(())
     }
 
+    /// Whether the site has made the code behind the fault called `name` drain.
+    pub(crate) fn makes_drain(&self, name: &str) -> bool {
+        let tables = [(Kind::Xid, &self.xid), (Kind::Sxid, &self.sxid)];
+        tables.into_iter().any(|(kind, table)| {
+            let topic = |code| Topic {
+                kind,
+                code: Some(code),
+                variant: None,
+            };
+            let mut draining = table.iter().filter(|(_, response)| response.drains());
+            draining.any(|(code, _)| topic(code.0).fault_name() == name)
+        })
+    }
+
     /// The site's own response to this code, if it has set one.
     pub(super) fn response_to(&self, topic: Topic) -> Option<Response> {
         let table = match topic.kind {

@@ -1,78 +1,22 @@
 //! What operators ask for.
 
-use super::{
-    Effect, State,
-    faults::{Fault, Source, id_of},
-};
+use super::{Command, Effect, Refusal, State};
 use crate::{
-    catalogue::CheckName,
-    finding::{Advice, Blame, Check, Clears, Outcome, Subject},
-    gpu, kernel_log,
-    report::Hold,
-    rules::Occasion,
-    run::RunRequest,
-    text::{counted, one_line, shorten},
+    catalogue::{CheckName, SelfCheck, host_down_id},
+    faults::{Fault, Source},
+    finding::{Check, Clears, Outcome, Subject},
+    gpu,
+    history::Kind,
+    holds::Hold,
+    kernel_log,
+    owed::Cause,
+    rules::{Occasion, can_accept_link},
+    runs::changes_clocks,
+    text::{counted, shorten},
     time::Moment,
 };
 
-/// The id of the fault that stands while the state file cannot be read.
-pub const DAMAGED_STORE: &str = "state-file";
-const REASON_LIMIT: usize = 1024;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Command {
-    Drain {
-        reason: String,
-    },
-    Resume,
-    Clear {
-        id: String,
-    },
-    Pause {
-        reason: String,
-    },
-    Unpause,
-    /// `gpu` may be empty, for the first one.
-    Drill {
-        code: u32,
-        gpu: String,
-    },
-    ClearDrills,
-    AcceptInventory,
-    AcceptLink {
-        id: String,
-    },
-    /// Answers with the job's number.
-    StartRun(RunRequest),
-    CancelRun {
-        job: String,
-    },
-}
-
-impl Command {
-    /// Whether it can put the node back in service. Such a command counts only once it is stored.
-    pub fn relaxes(&self) -> bool {
-        matches!(
-            self,
-            Self::Resume
-                | Self::Clear { .. }
-                | Self::Unpause
-                | Self::ClearDrills
-                | Self::AcceptInventory
-                | Self::AcceptLink { .. }
-        )
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// The command itself is wrong.
-    #[error("{0}")]
-    Invalid(String),
-    /// The node's state does not allow it.
-    #[error("{0}")]
-    Refused(String),
-}
+type Answer = Result<String, Refusal>;
 
 impl State {
     /// As [`State::step`], for a command from the user called `by`; also gives the answer.
@@ -81,12 +25,13 @@ impl State {
         command: Command,
         by: &str,
         now: Moment,
-    ) -> (Result<String, Refusal>, Vec<Effect>) {
+    ) -> (Answer, Vec<Effect>) {
         self.set_time(now);
         let answer = match command {
             Command::Drain { reason } => self.drain(&reason, by),
             Command::Resume => self.resume(by),
             Command::Clear { id } => self.clear(id.trim(), by),
+            Command::ClearAll => self.clear_all(by),
             Command::Pause { reason } => self.pause(&reason, by),
             Command::Unpause => Ok(self.unpause(by)),
             Command::Drill { code, gpu } => self.drill(code, &gpu),
@@ -94,119 +39,101 @@ impl State {
             Command::AcceptInventory => self.accept_inventory(by),
             Command::AcceptLink { id } => self.accept_link(id.trim(), by),
             Command::StartRun(request) => self.queue_diag(request).map(|id| id.to_string()),
-            Command::CancelRun { job } => self.cancel_job(job.trim(), by),
+            Command::CancelRun { run } => self.cancel_run(run.trim(), by),
         };
         (answer, self.settle())
     }
 
-    fn hold(&self, reason: &str, by: &str) -> Result<Hold, Refusal> {
-        if reason.len() > REASON_LIMIT {
-            return Err(Refusal::Invalid(format!(
-                "the reason has {} bytes; the limit is {REASON_LIMIT}",
-                reason.len()
-            )));
-        }
-        let reason = one_line(reason);
-        if reason.is_empty() {
-            return Err(Refusal::Invalid("the reason is empty".into()));
-        }
-        Ok(Hold {
-            by: one_line(by),
-            since: self.now.wall,
-            reason,
+    fn drain(&mut self, reason: &str, by: &str) -> Answer {
+        let hold = Hold::new(reason, by, self.now.wall).map_err(Refusal::Invalid)?;
+        self.outbox.record(
+            Kind::Operator,
+            Subject::NODE,
+            &format!("drain by {by}: {}", hold.reason),
+        );
+        Ok(match self.drain.place(hold) {
+            Ok(()) => "drained".into(),
+            Err(first) => format!("already drained by {}: {}", first.by, first.reason),
         })
     }
 
-    fn drain(&mut self, reason: &str, by: &str) -> Result<String, Refusal> {
-        let hold = self.hold(reason, by)?;
-        let message = format!("drain by {by}: {}", hold.reason);
-        self.record("operator", Subject::NODE, &message);
-        // The first drain is someone's decision, so a second one does not replace it.
-        if let Some(first) = &self.stored.drain {
-            return Ok(format!("already drained by {}: {}", first.by, first.reason));
+    fn resume(&mut self, by: &str) -> Answer {
+        if self
+            .runs
+            .active()
+            .any(|run| changes_clocks(&run.order.request.what))
+        {
+            let refusal =
+                "shmoo is changing the clocks; wait for it, or stop it with gpunodectl jobs cancel";
+            return Err(Refusal::Refused(refusal.into()));
         }
-        self.stored.drain = Some(hold);
-        Ok("drained".into())
-    }
-
-    fn resume(&mut self, by: &str) -> Result<String, Refusal> {
-        if self.work.changes_clocks() {
-            return Err(Refusal::Refused(
-                "shmoo is changing the clocks; wait for it, or stop it with gpunodectl jobs cancel"
-                    .into(),
-            ));
-        }
-        if self.stored.drain.take().is_none() {
+        if !self.drain.lift() {
             return Ok("no operator's drain stands".into());
         }
-        self.record("operator", Subject::NODE, &format!("resume by {by}"));
+        self.outbox
+            .record(Kind::Operator, Subject::NODE, &format!("resume by {by}"));
         Ok("lifted the operator's drain".into())
     }
 
-    fn pause(&mut self, reason: &str, by: &str) -> Result<String, Refusal> {
-        let hold = self.hold(reason, by)?;
-        if let Some(first) = &self.stored.pause {
+    fn pause(&mut self, reason: &str, by: &str) -> Answer {
+        let hold = Hold::new(reason, by, self.now.wall).map_err(Refusal::Invalid)?;
+        let message = format!("pause by {by}: {}", hold.reason);
+        if let Err(first) = self.pause.place(hold) {
             return Ok(format!("already paused by {}: {}", first.by, first.reason));
         }
-        self.record(
-            "operator",
-            Subject::NODE,
-            &format!("pause by {by}: {}", hold.reason),
-        );
-        self.stored.pause = Some(hold);
-        self.stop_all_work();
-        self.seen = None;
+        self.outbox.record(Kind::Operator, Subject::NODE, &message);
+        self.forget_the_last_look();
         Ok("paused".into())
     }
 
     fn unpause(&mut self, by: &str) -> String {
-        if self.stored.pause.take().is_none() {
+        if !self.pause.lift() {
             return "not paused".into();
         }
-        self.record("operator", Subject::NODE, &format!("unpause by {by}"));
+        self.outbox
+            .record(Kind::Operator, Subject::NODE, &format!("unpause by {by}"));
+        self.owe(vec![self.terms().service(Subject::NODE, Cause::Unpause)]);
         "unpaused".into()
     }
 
-    /// Ends a fault, forgets a test's complaint, or lets a job that took the node down run again.
-    fn clear(&mut self, id: &str, by: &str) -> Result<String, Refusal> {
-        let named = |fault: &Fault| fault.id().eq_ignore_ascii_case(id);
-        let standing = &self.stored.faults.standing;
-        let mut failing = self
-            .seen
-            .iter()
-            .flat_map(|seen| &seen.checks)
-            .filter(|check| {
-                // Other checks fail once for each new error, and so do not come back by themselves.
-                check.outcome == Outcome::Fail
-                    && check
-                        .advice
-                        .as_ref()
-                        .is_some_and(|advice| advice.clears == Clears::Itself)
-            });
-        if let Some(check) = failing.find(|check| {
-            standing
-                .iter()
-                .any(|fault| named(fault) && fault.is_about(check))
-        }) {
+    /// Ends a fault, waives a proof, forgets a test's complaint, or lets a run that took the node
+    /// down be scheduled again.
+    fn clear(&mut self, id: &str, by: &str) -> Answer {
+        let is_named = |name: &str| name.eq_ignore_ascii_case(id);
+        if let Some(check) = self.comes_straight_back(|fault| is_named(&fault.id())) {
             let refusal = format!(
                 "{id} would come straight back, since its check failed at the last poll (another is starting): {}",
                 check.detail
             );
-            self.polling.want(Occasion::Thorough);
+            self.poller.want(Occasion::Thorough);
             return Err(Refusal::Refused(refusal));
         }
         let because = format!("cleared by {by}");
-        if standing.iter().any(named) {
-            self.close_faults(&because, named);
-            self.polling.want(Occasion::Poll);
-        } else if self.forget_complaint(id) || self.release_job(id) {
-            self.record("cleared", Subject::NODE, &format!("{id}: {because}"));
-        } else {
-            let ids: Vec<String> = self.stored.faults.standing.iter().map(Fault::id).collect();
-            let others = if ids.is_empty() {
-                "none stands".into()
-            } else {
-                format!("these stand: {}", ids.join(", "))
+        let released = self.release_run(id);
+        let waived = self.waive(&format!("waived by {by}"), |debt| {
+            is_named(&debt.name()) || is_named(SelfCheck::Proof.word())
+        });
+        let ended = self.faults.end(|fault| is_named(&fault.id()));
+        if !ended.is_empty() {
+            let tests =
+                Vec::from_iter(ended.iter().filter_map(|fault| self.terms().cleared(fault)));
+            let test = tests.first().filter(|_| !self.config.node.observe_only);
+            let test = test.map(|debt| format!("; jobs return once {} has passed", debt.proof()));
+            self.faults_ended(&ended, &because);
+            self.owe(tests);
+            self.poller.want(Occasion::Poll);
+            return Ok(format!("cleared {id}{}", test.unwrap_or_default()));
+        }
+        let complaints = self.results.forget(|result| {
+            result.outcome > Outcome::Pass && is_named(&result.subject.id(result.name.word()))
+        });
+        if complaints > 0 || released {
+            self.outbox
+                .record(Kind::Cleared, Subject::NODE, &format!("{id}: {because}"));
+        } else if !waived {
+            let others = match Vec::from_iter(self.faults.all().iter().map(Fault::id)).join(", ") {
+                ids if ids.is_empty() => "none stands".into(),
+                ids => format!("these stand: {ids}"),
             };
             return Err(Refusal::Refused(format!(
                 "there is no fault {:?}; {others}",
@@ -216,30 +143,58 @@ impl State {
         Ok(format!("cleared {id}"))
     }
 
-    fn forget_complaint(&mut self, id: &str) -> bool {
-        let tests = &mut self.stored.tests;
-        tests
-            .extract_if(.., |result| {
-                result.outcome > Outcome::Pass && id_of(result.name.word(), &result.subject) == id
-            })
-            .count()
-            > 0
+    /// Other checks fail once for each new error, and so do not come back by themselves.
+    fn comes_straight_back(&self, which: impl Fn(&Fault) -> bool) -> Option<&Check> {
+        self.seen.as_ref()?.failures().find(|check| {
+            check
+                .advice
+                .as_ref()
+                .is_some_and(|advice| advice.clears == Clears::Itself)
+                && self
+                    .faults
+                    .all()
+                    .iter()
+                    .any(|fault| fault.is_about(check) && which(fault))
+        })
     }
 
-    fn release_job(&mut self, id: &str) -> bool {
-        let schedule = &mut self.stored.schedule;
-        let known = id
-            .strip_prefix("job-")
-            .filter(|name| schedule.get(name).is_some());
-        known.is_some_and(|name| schedule.account(name).took_node_down.take().is_some())
+    fn release_run(&mut self, id: &str) -> bool {
+        let run = self
+            .timetable
+            .took_node_down()
+            .find(|(name, _)| host_down_id(name).eq_ignore_ascii_case(id));
+        let run = run.map(|(name, _)| name.to_owned());
+        run.map(|name| self.timetable.set_took_node_down(&name, None))
+            .is_some()
     }
 
-    fn drill(&mut self, code: u32, gpu: &str) -> Result<String, Refusal> {
+    /// Clears each fault that `clear` would, but for a damaged state file, which may hold a drain.
+    fn clear_all(&mut self, by: &str) -> Answer {
+        let faults = Vec::from_iter(
+            self.faults
+                .all()
+                .iter()
+                .map(|fault| (fault.id(), fault.source())),
+        );
+        for (id, _) in faults.iter().filter(|(_, source)| *source != Source::Store) {
+            let _ = self.clear(id, by);
+        }
+        let left = Vec::from_iter(self.faults.all().iter().map(Fault::id));
+        let answer = format!("cleared {}", counted(faults.len() - left.len(), "fault"));
+        match left.is_empty() {
+            true => Ok(answer),
+            false => Err(Refusal::Refused(format!(
+                "{answer}; these still stand: {}",
+                left.join(", ")
+            ))),
+        }
+    }
+
+    fn drill(&mut self, code: u32, gpu: &str) -> Answer {
         let gpus = self.known_gpus();
-        let gpu = if gpu.is_empty() {
-            gpus.first()
-        } else {
-            Some(gpu::select(&gpus, gpu).map_err(Refusal::Invalid)?)
+        let gpu = match gpu {
+            "" => gpus.first(),
+            id => Some(gpu::select(&gpus, id).map_err(Refusal::Invalid)?),
         };
         let real = kernel_log::drill(code, gpu, &self.config.kernel_log, self.now)
             .map_err(Refusal::Invalid)?;
@@ -250,23 +205,18 @@ impl State {
             ..real
         };
         self.raise(&check, Source::Drill);
-        Ok(format!("raised {}", id_of(&check.name, &check.subject)))
+        Ok(format!("raised {}", check.subject.id(&check.name)))
     }
 
     fn clear_drills(&mut self, by: &str) -> String {
-        let before = self.stored.faults.standing.len();
-        self.close_faults(&format!("drill ended by {by}"), |fault| {
-            fault.source == Source::Drill
-        });
-        format!(
-            "cleared {}",
-            counted(before - self.stored.faults.standing.len(), "drill")
-        )
+        let drills = self.faults.end(|fault| fault.source() == Source::Drill);
+        self.faults_ended(&drills, &format!("drill ended by {by}"));
+        format!("cleared {}", counted(drills.len(), "drill"))
     }
 
-    fn accept_inventory(&mut self, by: &str) -> Result<String, Refusal> {
+    fn accept_inventory(&mut self, by: &str) -> Answer {
         let driver_is_silent = |check: &Check| {
-            check.name == CheckName::Driver.word() && check.outcome >= Outcome::Unknown
+            check.entry() == Some(CheckName::Driver) && check.outcome >= Outcome::Unknown
         };
         if self
             .seen
@@ -277,35 +227,58 @@ impl State {
                 "the driver has not answered, so there is no inventory to accept".into(),
             ));
         }
-        let retired = self.stored.checks.accept_inventory();
-        let is_retired = |subject: &Subject| retired.iter().any(|card| card.is(subject));
-        self.close_faults(&format!("its card was retired by {by}"), |fault| {
-            is_retired(&fault.subject)
-        });
-        self.stored
-            .tests
-            .retain(|result| !is_retired(&result.subject));
-        self.stored.suspects.retain(|suspect| !is_retired(suspect));
-        // Nothing is known of the node as it now stands until it has been looked at.
-        self.stop_all_work();
-        self.seen = None;
+        let retired = self.rules.accept_inventory();
+        for card in &retired {
+            let ended = self.faults.end(|fault| card.is(fault.subject()));
+            self.faults_ended(&ended, &format!("its card was retired by {by}"));
+            self.results.forget(|result| card.is(&result.subject));
+            self.owed.retire(card);
+        }
+        self.forget_the_last_look();
         let outcome = format!(
             "accepted the inventory, and retired {}",
             counted(retired.len(), "card")
         );
-        self.record("operator", Subject::NODE, &format!("{by} {outcome}"));
+        self.outbox
+            .record(Kind::Operator, Subject::NODE, &format!("{by} {outcome}"));
         Ok(outcome)
     }
 
-    pub(super) fn store_damaged(&mut self, cause: &str) {
-        let action = format!(
-            "restore the file from a backup and restart gpunoded, or set it aside with gpunodectl clear {DAMAGED_STORE}"
-        );
-        let advice = Advice::new(Blame::Configuration, "unreadable", action, Clears::Operator);
-        let summary = format!("{cause}; it may hold a drain");
-        self.raise(
-            &Check::fail(DAMAGED_STORE, Subject::NODE, summary, advice),
-            Source::Store,
-        );
+    /// An operator's word that a link is narrow or down on purpose.
+    fn accept_link(&mut self, id: &str, by: &str) -> Answer {
+        let id_of = |check: &Check| check.subject.id(&check.name);
+        let links = self
+            .seen
+            .iter()
+            .flat_map(|seen| &seen.checks)
+            .filter(|check| can_accept_link(check));
+        let Some(link) = links
+            .clone()
+            .find(|check| id_of(check).eq_ignore_ascii_case(id))
+            .cloned()
+        else {
+            let others = match Vec::from_iter(links.map(id_of)).join(", ") {
+                ids if ids.is_empty() => "the last poll showed none".into(),
+                ids => format!("these are: {ids}"),
+            };
+            return Err(Refusal::Refused(format!(
+                "{:?} is no link that is narrow or down; {others}",
+                shorten(id, 80)
+            )));
+        };
+        self.rules.accept_link(&link);
+        let ended = self.faults.end(|fault| fault.is_about(&link));
+        self.faults_ended(&ended, &format!("accepted by {by}"));
+        self.forget_the_last_look();
+        let outcome = format!("accepted {} as it is", id_of(&link));
+        self.outbox
+            .record(Kind::Operator, link.subject, &format!("{by} {outcome}"));
+        Ok(outcome)
+    }
+
+    /// Nothing is known of the node as it now stands until it has been looked at.
+    fn forget_the_last_look(&mut self) {
+        self.stop_all_work();
+        self.seen = None;
     }
 }

@@ -3,19 +3,21 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{State, jobs::Run, results::is_trial, suspects};
+use super::State;
 use crate::{
-    catalogue::Selection,
+    catalogue::{Profile, Selection},
+    owed::Debt,
     report::{Report, Verdict},
     run::TestResult,
-    schedule::{self, LastRun},
+    runs::{Origin, Run},
+    schedule::LastRun,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScheduleListing {
     pub running: Option<RunStatus>,
     pub jobs: Vec<ScheduleRow>,
-    /// Why scheduled jobs do not start at present.
+    /// Why scheduled runs do not start at present.
     pub held_back: Option<String>,
     /// Whether a poll or a test of ours may have the driver open.
     pub driver_in_use: bool,
@@ -44,83 +46,93 @@ pub struct RunStatus {
     /// From 0 to 1.
     pub done: f64,
     pub doing: String,
-    /// Once it has ended: the node's report, with this job's results as its tests.
+    /// Once it has ended: the node's report, with this run's results as its tests.
     pub report: Option<Report>,
 }
 
 impl State {
     pub fn schedule_listing(&self) -> ScheduleListing {
-        let row = |name: &str, tests: Vec<Selection>, when: String| {
-            let account = self.stored.schedule.get(name).cloned().unwrap_or_default();
+        let (words, fatal_runs) = (self.wording(), self.fatal_runs());
+        let debts_of = |origin: &Origin| {
+            Vec::from_iter(
+                self.owed
+                    .all()
+                    .iter()
+                    .filter(|debt| Origin::of(debt, &self.config) == *origin),
+            )
+        };
+        let row = |origin: Origin, tests: Vec<Selection>, when: &str| {
+            let (name, debts) = (origin.name(), debts_of(&origin));
+            let due = debts
+                .iter()
+                .filter(|debt| debt.is_due(self.now.wall) && !debt.cause().is_fault());
             ScheduleRow {
                 name: name.to_owned(),
                 tests,
-                when,
-                last: account.last,
-                next: account.due,
-                owed_since: account.owed.map(|owed| owed.since),
-                took_node_down: account.took_node_down,
+                when: when.to_owned(),
+                last: self.timetable.last(name).cloned(),
+                next: self.timetable.due(name),
+                owed_since: due
+                    .map(|debt| debt.since())
+                    .chain(self.timetable.pending_since(name))
+                    .min(),
+                took_node_down: fatal_runs.get(name).copied(),
                 waiting: None,
             }
         };
-        let configured = self.config.jobs.iter().filter(|(_, job)| job.enabled);
-        let mut jobs: Vec<ScheduleRow> = configured
-            .map(|(name, job)| row(name, job.tests.clone(), job.when()))
-            .collect();
-
-        let retests: Vec<_> = self
-            .stored
-            .faults
-            .standing
-            .iter()
-            .filter_map(|fault| Some((self.retest_for(fault)?.0, fault.retest_at)))
-            .collect();
-        let retest = row(
-            schedule::RETEST,
-            retests.iter().map(|(test, _)| *test).collect(),
-            "when a fault needs it".into(),
-        );
-        jobs.push(ScheduleRow {
-            next: retests.iter().map(|(_, time)| *time).min(),
-            ..retest
-        });
-        let when = "when the kernel log casts doubt on a GPU";
-        let suspect = ScheduleRow {
-            waiting: self.why_suspects_wait(),
-            ..row(schedule::SUSPECT, vec![suspects::TEST], when.into())
-        };
-        let diag = row(schedule::DIAG, Vec::new(), "on request".into());
-        jobs.extend([suspect, diag].into_iter().filter(|row| {
-            row.last.is_some() || row.took_node_down.is_some() || row.waiting.is_some()
+        let entries = self.config.jobs.iter().filter(|(_, entry)| entry.enabled);
+        let mut jobs = Vec::from_iter(entries.map(|(name, entry)| {
+            row(
+                Origin::Entry(name.clone()),
+                entry.tests.clone(),
+                &entry.when(),
+            )
         }));
+
+        let can_count = |debt: &&Debt| {
+            self.outlook()
+                .is_some_and(|outlook| debt.proof().can_count(outlook.scene))
+        };
+        let retests = Vec::from_iter(debts_of(&Origin::Retest).into_iter().filter(can_count));
+        let mut tests = Vec::from_iter(retests.iter().flat_map(|debt| debt.proof().tests.clone()));
+        tests.sort();
+        tests.dedup();
+        jobs.push(ScheduleRow {
+            next: retests.iter().map(|debt| debt.next_try()).min(),
+            ..row(Origin::Retest, tests, "when a fault needs it")
+        });
+        let standard = vec![Selection::Profile(Profile::Standard)];
+        let suspect = ScheduleRow {
+            waiting: words.waiting_doubts().next().map(|(_, next)| next),
+            ..row(
+                Origin::Suspect,
+                standard,
+                "when the kernel log casts doubt on a GPU",
+            )
+        };
+        let has_news = |row: &ScheduleRow| {
+            row.last.is_some() || row.took_node_down.is_some() || row.waiting.is_some()
+        };
+        jobs.extend(
+            [suspect, row(Origin::Diag, Vec::new(), "on request")]
+                .into_iter()
+                .filter(has_news),
+        );
         ScheduleListing {
-            running: self
-                .work
-                .queued
-                .iter()
-                .chain(&self.work.running)
-                .next()
-                .map(progress),
+            running: self.runs.active().next().map(progress),
             jobs,
-            held_back: self.why_jobs_wait().map(String::from),
+            held_back: words.held_back().map(|why| why.to_string()),
             driver_in_use: !self.is_quiet(),
         }
     }
 
-    /// The job with this number, or for 0 the latest `diag`.
+    /// The run with this number, or for 0 the latest `diag`.
     pub fn run_status(&self, id: u64) -> Option<RunStatus> {
-        let wanted = |run: &&Run| run.id == id || (id == 0 && run.name == schedule::DIAG);
-        if let Some(run) = self
-            .work
-            .queued
-            .iter()
-            .chain(&self.work.running)
-            .chain(&self.work.ended)
-            .find(wanted)
-        {
+        let wanted = |run: &&Run| run.id == id || (id == 0 && run.is_diag());
+        if let Some(run) = self.runs.unfinished().find(wanted) {
             return Some(progress(run));
         }
-        let run = self.work.finished_diags.iter().find(wanted)?;
+        let run = self.runs.finished_diags().find(wanted)?;
         Some(RunStatus {
             done: 1.0,
             doing: "finished".into(),
@@ -133,8 +145,9 @@ impl State {
         let trials = run
             .results
             .iter()
-            .filter(|result| is_trial(result, &run.request));
-        let (mut verdict, mut reason) = self.judge_with(&Vec::from_iter(trials));
+            .filter(|result| run.order.request.is_trial(result));
+        let admission = self.decide(&self.self_checks(), &Vec::from_iter(trials));
+        let (mut verdict, mut reason) = (admission.verdict, admission.reason);
         let cut_short = run.cut_short_at();
         let shortfall = if let Some(result) = cut_short {
             let place = result.subject.pci.map(|pci| format!(" on {pci}"));
@@ -174,7 +187,7 @@ impl State {
 fn progress(run: &Run) -> RunStatus {
     RunStatus {
         id: run.id,
-        name: run.name.clone(),
+        name: run.name().to_owned(),
         done: run.done,
         doing: run.doing.clone(),
         report: None,

@@ -1,135 +1,74 @@
-//! The node's state machine. [`State::step`] takes one event and returns what to do about it;
-//! the verdict is derived from the state, never set.
+//! The node's state machine. [`State::step`] routes one event to the parts that it concerns, and
+//! returns what to do about it. The verdict is derived from the parts, never set.
 
-mod boot;
 mod commands;
-mod faults;
-mod holds;
-mod jobs;
-mod links;
+mod consequences;
 mod listing;
-mod own;
-mod planner;
-mod polling;
-mod results;
-mod retests;
-mod suspects;
+mod messages;
+mod observations;
+mod outbox;
+mod running;
+mod status;
 #[cfg(test)]
 mod tests;
-mod verdict;
+mod wording;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use jiff::{Timestamp, tz::TimeZone};
-use serde::{Deserialize, Serialize};
+use jiff::SignedDuration;
 
-pub use commands::{Command, DAMAGED_STORE, Refusal};
 pub use listing::{RunStatus, ScheduleListing, ScheduleRow};
+pub use messages::{Command, Effect, Event, Refusal, Role, Start};
+use outbox::Outbox;
 
 use crate::{
+    boot::Boot,
     config::Config,
+    faults::FaultBook,
     finding::Subject,
-    gpu::{self, Gpu},
-    history::Entry,
-    kernel_log::{self, Batch, Consequence},
-    report::{Hold, Verdict},
-    rules::{self, Assessment, Survey, SurveyRequest},
-    run::{RunPlan, RunUpdate, TestResult},
-    schedule::Ledger,
+    history::Kind,
+    holds::HoldSlot,
+    kernel_log::Watch,
+    latest_results::LatestResults,
+    owed::Owed,
+    poller::Poller,
+    rules::{Assessment, Inventory, Occasion, RuleEngine},
+    runs::RunQueue,
+    schedule::{Calendar, Timetable},
     scheduler::{Claims, View},
-    text::one_line,
-    time::Moment,
+    stored::Records,
+    time::{Moment, later},
+    verdict_log::VerdictLog,
+    versions::SeenVersions,
 };
 
-/// The part of the state that outlives the process.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Stored {
-    drain: Option<Hold>,
-    pause: Option<Hold>,
-    faults: faults::Book,
-    /// The latest result of each test on each subject.
-    tests: Vec<TestResult>,
-    checks: rules::RuleEngine,
-    kernel_log: kernel_log::Watch,
-    versions: BTreeMap<String, String>,
-    schedule: Ledger,
-    /// GPUs that the kernel log cast doubt on, and that are owed a test.
-    suspects: Vec<Subject>,
-    /// The last boot in which a survey saw the cards.
-    surveyed_boot: String,
-    /// The last boot whose boot test ran or was waived.
-    tested_boot: String,
-    /// Written before a job starts, so that one that takes the node down is known afterwards.
-    underway: Option<boot::Underway>,
-    verdict: Option<(Verdict, Timestamp)>,
-}
-
-/// What the process knows of its surroundings when it starts.
-#[derive(Debug, Clone)]
-pub struct Start {
-    pub node: String,
-    pub boot_id: String,
-    pub local_zone: TimeZone,
-    /// Random; each job's seed follows from it.
-    pub entropy: u64,
-    pub role: Role,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// `taking_jobs`: a scheduler's execution daemon was running before this one started.
-    Daemon { taking_jobs: bool },
-    /// One `check` or `diag`, with no schedule and no kernel log.
-    Alone(rules::Occasion),
-}
-
-#[derive(Debug, Clone)]
-pub enum Event {
-    Tick,
-    Surveyed(Box<Survey>),
-    KernelLog(Batch),
-    Run(RunUpdate),
-    RunEnded,
-    Claims(Claims),
-    /// An epilog asks for a fresh look.
-    LookAgain,
-    Scheduler(Option<View>),
-    Reloaded(Result<Arc<Config>, String>),
-    /// Why the store cannot be written, or `None` once it can.
-    StoreTrouble(Option<String>),
-    /// The state file is corrupt or from a newer release.
-    StoreDamaged(String),
-    Stopping,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Effect {
-    Survey(SurveyRequest),
-    StopSurvey,
-    /// The caller adds the plan's history.
-    StartRun(Box<RunPlan>),
-    StopRun,
-    Record(Entry),
-    /// Add this result, whole, to the history of results.
-    Keep(Box<TestResult>),
-    /// The boot gate has opened.
-    Ready,
-}
+/// A smaller gap between the wall clock and the uptime is no step of the clock.
+const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct State {
     start: Start,
     config: Arc<Config>,
-    stored: Stored,
     now: Moment,
-    effects: Vec<Effect>,
-    polling: polling::Polling,
+    outbox: Outbox,
+
+    poller: Poller,
+    rules: RuleEngine,
+    kernel_log: Watch,
+    versions: SeenVersions,
+    results: LatestResults,
+    faults: FaultBook,
+    owed: Owed,
+    timetable: Timetable,
+    runs: RunQueue,
+    drain: HoldSlot,
+    pause: HoldSlot,
+    boot: Boot,
+    verdicts: VerdictLog,
+
     /// The last survey's assessment; `None` before the first and during a pause.
     seen: Option<Assessment>,
     log_read: bool,
-    work: jobs::Work,
-    gate: boot::Gate,
     claims: Claims,
     scheduler: Option<View>,
     config_trouble: Option<String>,
@@ -138,16 +77,23 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(start: Start, config: Arc<Config>, stored: Stored, now: Moment) -> Self {
+    pub fn new(start: Start, config: Arc<Config>, records: Records, now: Moment) -> Self {
+        let verdicts = VerdictLog::from_record(records.verdict);
         let mut state = Self {
-            work: jobs::Work::new(start.entropy),
-            gate: boot::Gate::new(now),
-            start,
-            config,
-            stored,
-            now,
-            effects: Vec::new(),
-            polling: polling::Polling::default(),
+            outbox: Outbox::default(),
+            poller: Poller::default(),
+            rules: RuleEngine::from_record(records.checks),
+            kernel_log: records.kernel_log.into(),
+            versions: SeenVersions::from_record(records.versions),
+            results: LatestResults::from_record(records.tests),
+            faults: FaultBook::from_record(records.faults),
+            owed: Owed::from_record(records.owed),
+            timetable: Timetable::from_record(records.schedule),
+            runs: RunQueue::new(start.entropy),
+            drain: HoldSlot::from_record(records.drain),
+            pause: HoldSlot::from_record(records.pause),
+            boot: Boot::from_record(records.boot, &start.boot_id, !verdicts.was_out(), now),
+            verdicts,
             seen: None,
             log_read: false,
             claims: Claims::default(),
@@ -155,11 +101,34 @@ impl State {
             config_trouble: None,
             store_trouble: None,
             stopping: false,
+            start,
+            config,
+            now,
         };
-        if !state.is_alone() {
-            state.come_up();
+        if state.is_daemon() || state.boot.has_had_a_daemon() {
+            // The clock may have been wrong when the due times were stored.
+            state.clock_stepped(SignedDuration::ZERO);
+            state.come_up(records.underway);
         }
         state
+    }
+
+    /// What has to outlive the process.
+    pub fn records(&self) -> Records {
+        Records {
+            drain: self.drain.to_record(),
+            pause: self.pause.to_record(),
+            faults: self.faults.to_record(),
+            owed: self.owed.to_record(),
+            boot: self.boot.to_record(),
+            underway: self.runs.to_record(&self.start.boot_id),
+            verdict: self.verdicts.to_record(),
+            tests: self.results.to_record(),
+            schedule: self.timetable.to_record(),
+            checks: self.rules.to_record(),
+            kernel_log: self.kernel_log.clone().into(),
+            versions: self.versions.to_record(),
+        }
     }
 
     pub fn step(&mut self, event: Event, now: Moment) -> Vec<Effect> {
@@ -168,10 +137,10 @@ impl State {
             Event::Tick => {}
             Event::Surveyed(survey) => self.surveyed(&survey),
             Event::KernelLog(batch) => self.read_log(&batch),
-            Event::Run(update) => self.job_updated(update),
-            Event::RunEnded => self.job_ended(),
+            Event::Run(update) => self.run_updated(update),
+            Event::RunEnded => self.run_ended(),
             Event::Claims(claims) => self.claims = claims,
-            Event::LookAgain => self.polling.want(rules::Occasion::Poll),
+            Event::LookAgain => self.poller.want(Occasion::Poll),
             Event::Scheduler(view) => self.scheduler = view,
             Event::Reloaded(config) => self.reloaded(config),
             Event::StoreTrouble(trouble) => self.store_trouble = trouble,
@@ -184,91 +153,57 @@ impl State {
         self.settle()
     }
 
-    pub fn stored(&self) -> &Stored {
-        &self.stored
-    }
-
     /// The last kernel record of this boot that has been dealt with.
     pub fn log_cursor(&self) -> Option<u64> {
-        self.stored.kernel_log.cursor(&self.start.boot_id)
+        self.kernel_log.cursor(&self.start.boot_id)
     }
 
-    pub fn inventory(&self) -> rules::Inventory {
-        self.stored.checks.inventory()
+    pub fn inventory(&self) -> Inventory {
+        self.rules.inventory()
     }
 
-    /// Whether no survey or job is out, so that nothing of ours touches the driver.
+    /// Whether no survey or run is out, so that nothing of ours touches the driver.
     pub fn is_quiet(&self) -> bool {
-        !self.polling.is_out() && !self.work.is_running()
+        !self.poller.is_out() && self.runs.running().is_none()
     }
 
     /// The longest that the caller may wait before the next [`Event::Tick`].
     pub fn next_tick_in(&self) -> Duration {
-        let survey_waits = self.polling.is_held_back() && self.stored.pause.is_none();
+        let survey_waits = self.poller.is_held_back() && !self.pause.stands();
         Duration::from_millis(if survey_waits { 50 } else { 1000 })
     }
 
     /// Starts whatever the new state calls for, and hands over the effects.
     fn settle(&mut self) -> Vec<Effect> {
-        self.forget_removed_tests();
-        if !self.stopping && self.stored.pause.is_none() {
-            self.start_next_job();
+        if self.is_daemon() {
+            self.update_debts();
+            self.watch_boot();
+        }
+        if self.may_work() {
+            self.start_next_run();
             self.start_survey();
         }
-        if !self.is_alone() {
-            self.watch_gate();
-            self.note_verdict();
+        if self.is_daemon() {
+            self.record_news();
         }
-        std::mem::take(&mut self.effects)
+        self.outbox.take(self.now.wall)
     }
 
     fn set_time(&mut self, now: Moment) {
         let elapsed = now.uptime.saturating_sub(self.now.uptime);
-        let step = now
-            .wall
-            .duration_since(crate::time::later(self.now.wall, elapsed));
+        let step = now.wall.duration_since(later(self.now.wall, elapsed));
         self.now = now;
-        if step.unsigned_abs() > Duration::from_secs(2) {
+        if step.unsigned_abs() > CLOCK_SLACK {
             self.clock_stepped(step);
         }
     }
 
-    fn read_log(&mut self, batch: &Batch) {
-        self.log_read |= !batch.catching_up || batch.unreadable.is_some();
-        // Between two boots, any card may have been changed.
-        let gpus = if self.stored.surveyed_boot == self.start.boot_id {
-            self.known_gpus()
-        } else {
-            Vec::new()
-        };
-        for consequence in
-            self.stored
-                .kernel_log
-                .absorb(batch, &gpus, &self.config.kernel_log, self.now)
-        {
-            match consequence {
-                Consequence::Fault(check) => self.raise(&check, faults::Source::KernelLog),
-                Consequence::Amend(check) => self.stored.faults.amend(&check),
-                Consequence::Note {
-                    subject,
-                    kind,
-                    message,
-                } => self.record(kind, subject, &message),
-                Consequence::Test(subject) => {
-                    self.stored.suspects.retain(|suspect| !suspect.is(&subject));
-                    self.stored.suspects.push(subject);
-                }
-                Consequence::Poll => self.polling.want(rules::Occasion::Poll),
-            }
-        }
-    }
-
-    /// The GPUs of the last survey, also during a pause.
-    fn known_gpus(&self) -> Vec<Gpu> {
-        match &self.seen {
-            Some(seen) => seen.gpus.clone(),
-            None => gpu::as_last_seen(&self.inventory()),
-        }
+    fn clock_stepped(&mut self, step: SignedDuration) {
+        let calendar = calendar(&self.start, &self.config);
+        self.timetable
+            .clock_stepped(step, &self.config.jobs, &calendar, self.now.wall);
+        self.owed.clock_stepped(step);
+        self.faults.clock_stepped(step);
     }
 
     fn reloaded(&mut self, config: Result<Arc<Config>, String>) {
@@ -276,32 +211,42 @@ impl State {
         match config {
             Ok(config) => {
                 self.config = config;
-                self.polling.want(rules::Occasion::Thorough);
-                self.record("config", Subject::NODE, "reloaded");
+                self.poller.want(Occasion::Thorough);
+                self.outbox.record(Kind::Config, Subject::NODE, "reloaded");
+                self.follow_config();
             }
-            Err(cause) => self.record("config", Subject::NODE, &format!("not reloaded: {cause}")),
+            Err(cause) => self.outbox.record(
+                Kind::Config,
+                Subject::NODE,
+                &format!("not reloaded: {cause}"),
+            ),
         }
     }
 
     fn stop_all_work(&mut self) {
-        self.stop_jobs();
-        if self.polling.abandon() {
-            self.effects.push(Effect::StopSurvey);
+        self.runs.conclude();
+        self.runs.drop_queued(false);
+        if self.runs.running().is_some() {
+            self.outbox.push(Effect::StopRun);
+        }
+        if self.poller.abandon() {
+            self.outbox.push(Effect::StopSurvey);
         }
     }
 
-    fn record(&mut self, kind: &str, subject: Subject, message: &str) {
-        let entry = Entry {
-            id: 0,
-            time: self.now.wall,
-            kind: kind.to_owned(),
-            subject,
-            message: one_line(message),
-        };
-        self.effects.push(Effect::Record(entry));
+    fn may_work(&self) -> bool {
+        !self.stopping && !self.pause.stands()
     }
 
-    fn is_alone(&self) -> bool {
-        matches!(self.start.role, Role::Alone(_))
+    fn is_daemon(&self) -> bool {
+        matches!(self.start.role, Role::Daemon { .. })
+    }
+}
+
+fn calendar<'a>(start: &'a Start, config: &Config) -> Calendar<'a> {
+    Calendar {
+        host: &start.node,
+        local_zone: &start.local_zone,
+        spread: config.schedule.spread.0,
     }
 }

@@ -6,7 +6,10 @@ use super::{
     Cutoff, Trial,
     vote::{Decision, decide},
 };
-use crate::catalogue::OwnName;
+use crate::{
+    catalogue::{OwnName, Remedy},
+    run::Facts,
+};
 use crate::{
     catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears, Outcome},
@@ -40,7 +43,10 @@ fn result(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> TestResul
     TestResult {
         seconds: trial.seconds,
         interrupted: matches!(decision, CutOff(Cutoff::Interrupted(_))),
-        compared,
+        facts: Facts {
+            compared,
+            ..Facts::default()
+        },
         advice: (outcome == Outcome::Fail).then(|| advice(name, trial, &replay)),
         replay: Some(replay),
         evidence: [("runs".into(), json!(trial.executions))].into(),
@@ -98,8 +104,8 @@ fn detail(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> String {
 
 fn advice(name: OwnName, trial: &Trial<'_>, replay: &str) -> Advice {
     let (remedy, step) = match trial.breakage() {
-        Some(_) => ("reset", "reset the GPU (nvidia-smi -r) or reboot"),
-        None => ("rma", "reseat or replace the GPU"),
+        Some(_) => (Remedy::Reset, "reset the GPU (nvidia-smi -r) or reboot"),
+        None => (Remedy::Rma, "reseat or replace the GPU"),
     };
     let action = format!("gpunodectl bundle, then {step}; to see it again: {replay}");
     let clears = Clears::Retest {
@@ -108,6 +114,7 @@ fn advice(name: OwnName, trial: &Trial<'_>, replay: &str) -> Advice {
     };
     Advice {
         needs_siblings: true,
+        wrong_answer: trial.breakage().is_none(),
         ..Advice::new(Blame::Hardware, remedy, action, clears)
     }
 }

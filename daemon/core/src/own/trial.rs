@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::burn::Target;
+use crate::run::Target;
 
 /// One run of the program, to its end or its timeout.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

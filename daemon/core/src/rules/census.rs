@@ -8,7 +8,7 @@ use super::{
     inventory::Cards,
     survey::{GpuFailure, GpuSurvey, Trouble},
 };
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::{
     finding::{Advice, Blame, Subject},
     gpu::{Gpu, Readings},
@@ -52,14 +52,14 @@ impl Slot<'_> {
 
     /// What keeps jobs from the card, and the way out.
     fn problem(self, pci: PciAddress) -> Option<(String, Advice)> {
-        let configure = |action| passing(Blame::Configuration, "config", action);
+        let configure = |action| passing(Blame::Configuration, Remedy::Config, action);
         let give_back = "give it back to the nvidia driver, or run `gpunodectl inventory accept` \
                          and lower node.expected-gpus if that is set";
         let reset = format!("reset it with `nvidia-smi -r -i {pci}`, or reboot");
-        let reset = passing(Blame::Driver, "reset", reset);
+        let reset = passing(Blame::Driver, Remedy::Reset, reset);
         let power_cycle = passing(
             Blame::Hardware,
-            "reboot",
+            Remedy::Reboot,
             "run `gpunodectl bundle`, then power-cycle the node; if it stays away, reseat or replace it",
         );
         Some(match self {
@@ -70,7 +70,7 @@ impl Slot<'_> {
                 format!("is held by the driver but fails in NVML ({cause})"),
                 passing(
                     Blame::Driver,
-                    "reboot",
+                    Remedy::Reboot,
                     "look for the cause with `dmesg | gpunodectl scan -`, then reboot",
                 ),
             ),
@@ -96,7 +96,7 @@ impl Slot<'_> {
                 "was not taken by the nvidia driver".into(),
                 passing(
                     Blame::Driver,
-                    "driver",
+                    Remedy::Driver,
                     "`dmesg | grep NVRM` says why; the driver may not support this card",
                 ),
             ),
@@ -207,14 +207,14 @@ impl<'a> Census<'a> {
         if self.0.is_empty() {
             let action = "check that the cards are seated and powered; on a node that should have \
                           none, set node.expected-gpus = 0";
-            let advice = passing(Blame::Configuration, "inspect", action);
+            let advice = passing(Blame::Configuration, Remedy::Inspect, action);
             return Finding::Fail("this machine has no NVIDIA GPU".into(), advice);
         }
         let unseen = "power-cycle the node; if a card stays away, reseat or replace it";
         Finding::Fail(
             format!("{gpus} of the {expected} expected{problems}"),
             (advice.into_iter().next())
-                .unwrap_or_else(|| passing(Blame::Hardware, "reboot", unseen)),
+                .unwrap_or_else(|| passing(Blame::Hardware, Remedy::Reboot, unseen)),
         )
     }
 

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::findings::{Finding, under_load};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// A counter's value about a minute ago.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Rate(Option<(u64, Duration)>);
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Rate(pub Option<(u64, Duration)>);
 
 impl Rate {
     /// Fails at `limit` a minute and warns at a tenth of it. The errors that made it fail are not
@@ -42,8 +40,8 @@ impl Rate {
 }
 
 /// The level at which a fault was last raised, so that one that has been cleared stays cleared.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Level(u64);
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Level(pub u64);
 
 impl Level {
     /// Whether `level` is news. A fall to another level than zero is: the count began again.

@@ -8,7 +8,7 @@ use super::{
     findings::{Debounce, Finding, Findings, passing},
     survey::{CudaFailure, CudaProbe},
 };
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::{
     finding::{Blame, Subject},
     text::counted,
@@ -47,11 +47,11 @@ pub(super) fn judge(
 fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Debounce, Finding) {
     // With MIG on anywhere, CUDA lists one instance and nothing else.
     let mig = census.answering().any(|(_, gpu)| gpu.mig_enabled());
-    let configure = |action| passing(Blame::Configuration, "config", action);
+    let configure = |action| passing(Blame::Configuration, Remedy::Config, action);
     let unexplained = || match nodes_broken {
         true => passing(
             Blame::Configuration,
-            "devices",
+            Remedy::Devices,
             "run `gpunodectl devices` as root",
         ),
         false => reboot(),

@@ -7,7 +7,7 @@ use super::{
     findings::{Debounce, Finding, Findings, passing},
     survey::{DriverFiles, NvmlFailure, Trouble},
 };
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::finding::{Advice, Blame, Subject};
 
 pub(super) fn judge(survey: &Survey, census: &Census, findings: &mut Findings) {
@@ -51,7 +51,7 @@ pub(super) fn troubled(what: &str, trouble: &Trouble) -> (Debounce, Finding) {
 pub(super) fn reboot() -> Advice {
     passing(
         Blame::Driver,
-        "reboot",
+        Remedy::Reboot,
         "run `gpunodectl bundle`, then reboot",
     )
 }
@@ -72,7 +72,7 @@ fn answers(survey: &Survey) -> (Debounce, Finding) {
     else {
         let action = "run `gpunodectl devices` as root to load it; if that fails, install the \
                       NVIDIA driver for this kernel";
-        let advice = passing(Blame::Driver, "load", action);
+        let advice = passing(Blame::Driver, Remedy::Load, action);
         let detail = "the nvidia kernel module is not loaded".into();
         return (Debounce::None, Finding::Fail(detail, advice));
     };
@@ -87,7 +87,7 @@ fn answers(survey: &Survey) -> (Debounce, Finding) {
             "libnvidia-ml.so.1 is not installed".into(),
             passing(
                 Blame::Configuration,
-                "install",
+                Remedy::Install,
                 format!("install the libraries of driver {version}, then run `ldconfig`"),
             ),
         ),

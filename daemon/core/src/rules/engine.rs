@@ -5,25 +5,25 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Assessment, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
+    accepted_links,
+    answering_gpu::AnsweringGpu,
     census::{Census, Slot},
     cuda, devices, driver,
     findings::{Debounce, Finding, Findings, Onsets, RETRY, Streaks},
-    headless,
+    headless, infiniband,
     inventory::{Cards, Counters},
-    links, memory_errors, modes, site,
+    memory_errors, modes, nvlink, pcie, site,
     survey::{CudaDevice, CudaProbe, GpuSurvey, Reading, SiteAnswer},
     thermal,
     versions::Versions,
 };
 use crate::catalogue::CheckName;
 use crate::{
-    config::Config,
     finding::{Check, Subject},
     pci::PciAddress,
+    stored::{RulesBootRecord, RulesRecord, SiteRunRecord},
     time::{Moment, Period},
 };
 
@@ -33,8 +33,7 @@ const INFOROM_INTERVAL: Period = Period::days(1);
 const TOOLKIT_INTERVAL: Period = Period::minutes(10);
 
 /// What the rules carry from one survey to the next. It is stored, and outlives reboots.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct RuleEngine {
     cards: Cards,
     /// `None` until a port has been up.
@@ -45,8 +44,7 @@ pub struct RuleEngine {
 }
 
 /// What a reboot makes stale. Times are uptimes.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 struct Boot {
     id: String,
     cuda: Option<CudaProbe>,
@@ -58,35 +56,21 @@ struct Boot {
     onsets: Onsets,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 struct SiteRun {
     command: String,
     answer: SiteAnswer,
     at: Duration,
 }
 
-/// One GPU that answered, with what its rules need to know of the node.
-pub(super) struct AnsweringGpu<'a> {
-    pub gpu: &'a GpuSurvey,
-    pub pci: PciAddress,
-    pub subject: Subject,
-    pub settings: &'a Settings,
-    pub uptime: Duration,
-    pub slot_width: Option<u32>,
-    pub switched: bool,
-    /// The most active NVLinks on any GPU of the node.
-    pub most_nvlinks: u32,
-    pub in_container: bool,
-}
-
 impl RuleEngine {
-    pub fn request(&self, occasion: Occasion, config: &Config, now: Moment) -> SurveyRequest {
+    pub fn request(&self, occasion: Occasion, settings: &Settings, now: Moment) -> SurveyRequest {
         let due = |last: Option<Duration>, interval: Period| {
             let age = last.and_then(|last| now.uptime.checked_sub(last));
             age.is_none_or(|age| age >= interval.0)
         };
         let (boot, routine) = (&self.boot, occasion == Occasion::Poll);
-        let site_checks = config.monitor.site_checks.iter().filter(|(name, check)| {
+        let site_checks = settings.site_checks.iter().filter(|(name, check)| {
             let last = boot
                 .site_checks
                 .get(*name)
@@ -111,8 +95,13 @@ impl RuleEngine {
         }
     }
 
-    pub fn assess(&mut self, survey: &Survey, config: &Config, now: Moment) -> Assessment {
-        let settings = &config.monitor;
+    pub fn assess(
+        &mut self,
+        survey: &Survey,
+        settings: &Settings,
+        expected_gpus: Option<u32>,
+        now: Moment,
+    ) -> Assessment {
         self.remember(survey, settings, now);
         let census = Census::take(survey, &self.cards);
         for known in self.cards.0.iter_mut().filter(|known| !known.superseded) {
@@ -125,13 +114,8 @@ impl RuleEngine {
         let mut streaks = std::mem::take(&mut self.streaks);
         let mut onsets = std::mem::take(&mut self.boot.onsets);
         let mut findings = Findings::new(&mut streaks, &mut onsets, settings, survey.occasion, now);
-        census.judge(
-            survey,
-            &self.cards,
-            config.node.expected_gpus,
-            &mut findings,
-        );
-        let cpu_node = config.node.expected_gpus == Some(0) && census.answering().next().is_none();
+        census.judge(survey, &self.cards, expected_gpus, &mut findings);
+        let cpu_node = expected_gpus == Some(0) && census.answering().next().is_none();
         let needs_driver = census.needs_driver() && !cpu_node;
         if cpu_node {
             excuse_driver(&mut findings);
@@ -179,12 +163,84 @@ impl RuleEngine {
 
     /// Holds the link that `check` is about to what the next survey shows.
     pub(crate) fn accept_link(&mut self, check: &Check) {
-        if check.name == CheckName::Infiniband.word() {
+        if check.entry() == Some(CheckName::Infiniband) {
             self.infiniband_up.iter_mut().for_each(BTreeSet::clear);
         }
         let cards = self.cards.0.iter_mut();
         for known in cards.filter(|known| known.card.subject() == check.subject) {
-            links::accept(check, &mut known.history);
+            accepted_links::accept(check, &mut known.history);
+        }
+    }
+
+    pub(crate) fn from_record(record: RulesRecord) -> Self {
+        let site_run = |(
+            name,
+            SiteRunRecord {
+                command,
+                answer,
+                at,
+            },
+        )| {
+            (
+                name,
+                SiteRun {
+                    command,
+                    answer,
+                    at,
+                },
+            )
+        };
+        Self {
+            cards: Cards(record.cards.into_iter().map(Into::into).collect()),
+            infiniband_up: record.infiniband_up,
+            versions: record.versions.into(),
+            streaks: record.streaks,
+            boot: Boot {
+                id: record.boot.id,
+                inforom_read: record.boot.inforom_read,
+                site_checks: record.boot.site_checks.into_iter().map(site_run).collect(),
+                onsets: record.boot.onsets,
+                ..Boot::default()
+            },
+        }
+    }
+
+    pub(crate) fn to_record(&self) -> RulesRecord {
+        let Self {
+            cards,
+            infiniband_up,
+            versions,
+            streaks,
+            boot,
+        } = self.clone();
+        let site_run = |(
+            name,
+            SiteRun {
+                command,
+                answer,
+                at,
+            },
+        )| {
+            (
+                name,
+                SiteRunRecord {
+                    command,
+                    answer,
+                    at,
+                },
+            )
+        };
+        RulesRecord {
+            cards: cards.0.into_iter().map(Into::into).collect(),
+            infiniband_up,
+            versions: versions.into(),
+            streaks,
+            boot: RulesBootRecord {
+                id: boot.id,
+                inforom_read: boot.inforom_read,
+                site_checks: boot.site_checks.into_iter().map(site_run).collect(),
+                onsets: boot.onsets,
+            },
         }
     }
 
@@ -300,7 +356,8 @@ impl RuleEngine {
             findings.add(CheckName::Headless, &look.subject, headless);
             memory_errors::judge(&look, &mut known.history, findings);
             thermal::judge(&look, findings);
-            links::judge(&look, &mut known.history, findings);
+            pcie::judge(&look, &mut known.history, findings);
+            nvlink::judge(&look, &mut known.history, findings);
             modes::judge(&look, findings);
         }
     }
@@ -314,12 +371,12 @@ impl RuleEngine {
                 headless::at_next_boot(services),
             );
             if host.bus.as_ref().is_some_and(|bus| bus.switches > 0) {
-                let finding = links::fabric_manager(services, &self.versions);
+                let finding = nvlink::fabric_manager(services, &self.versions);
                 findings.add_with(Debounce::Training, CheckName::FabricManager, node, finding);
             }
         }
         let infiniband = match &host.infiniband {
-            Some(ports) => links::infiniband(ports, &mut self.infiniband_up),
+            Some(ports) => infiniband::judge(ports, &mut self.infiniband_up),
             None => Finding::Unknown(format!(
                 "cannot read the ports: {}",
                 host.trouble.as_deref().unwrap_or("no answer")

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Occasion, Settings, survey::Reading};
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::{
     catalogue::{Profile, Selection},
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
@@ -46,7 +46,7 @@ impl Finding {
 }
 
 /// Advice for a fault that ends when its check passes.
-pub(super) fn passing(blame: Blame, remedy: &str, action: impl AsRef<str>) -> Advice {
+pub(super) fn passing(blame: Blame, remedy: Remedy, action: impl AsRef<str>) -> Advice {
     Advice::new(blame, remedy, action, Clears::Itself)
 }
 
@@ -56,7 +56,7 @@ pub(super) fn under_load(action: &str) -> Advice {
         test: Selection::Profile(Profile::Standard),
         at_least: None,
     };
-    Advice::new(Blame::Hardware, "inspect", action, clears)
+    Advice::new(Blame::Hardware, Remedy::Inspect, action, clears)
 }
 
 /// How long a bad finding must last before it counts.
@@ -129,6 +129,7 @@ impl<'a> Findings<'a> {
         finding: Finding,
     ) {
         let key = format!("{name} {}", subject.gpu.as_deref().unwrap_or("node"));
+        let is_failure = matches!(finding, Finding::Fail(..));
         let finding = match finding {
             _ if self.skip.contains(&name) => Finding::Skipped("listed in monitor.skip".into()),
             Finding::Fail(detail, advice) => match self.doubt(key, debounce) {
@@ -148,12 +149,19 @@ impl<'a> Findings<'a> {
             }
             Finding::Skipped(_) | Finding::Unknown(_) => finding,
         };
-        self.checks
-            .push(finding.into_check(name.word(), subject.clone()));
+        let check = finding.into_check(name.word(), subject.clone());
+        let unconfirmed = is_failure && check.outcome == Outcome::Warn;
+        self.checks.push(Check {
+            unconfirmed,
+            ..check
+        });
     }
 
     pub(super) fn is_clean(&self, name: CheckName) -> bool {
-        let mut named = self.checks.iter().filter(|check| check.name == name.word());
+        let mut named = self
+            .checks
+            .iter()
+            .filter(|check| check.entry() == Some(name));
         named.all(|check| check.outcome <= Outcome::Pass)
     }
 

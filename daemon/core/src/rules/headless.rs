@@ -7,7 +7,7 @@ use super::{
     findings::{Finding, passing},
     survey::{GpuSurvey, Process, Reading, Services},
 };
-use crate::finding::Blame;
+use crate::{catalogue::Remedy, finding::Blame};
 
 const BOOT_WITHOUT_DISPLAY: &str = "systemctl set-default multi-user.target";
 
@@ -67,7 +67,7 @@ pub(super) fn on_gpu(
     };
     Finding::Fail(
         signs.join("; "),
-        passing(Blame::Configuration, "config", action),
+        passing(Blame::Configuration, Remedy::Config, action),
     )
 }
 

@@ -5,7 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::counters::{Level, Rate};
-use crate::{finding::Subject, pci::PciAddress, rules::survey::Reading};
+use crate::{
+    finding::Subject,
+    gpu::{Gpu, Readings},
+    pci::PciAddress,
+    rules::survey::Reading,
+};
 
 /// What `inventory` shows.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +41,42 @@ impl InventoryCard {
             gpu: Some(self.uuid.clone()),
             pci: Some(self.pci),
         }
+    }
+}
+
+impl From<&InventoryCard> for Gpu {
+    fn from(card: &InventoryCard) -> Self {
+        Self {
+            uuid: card.uuid.clone(),
+            pci: card.pci,
+            minor: card.minor,
+            name: card.name.clone(),
+            index: 0,
+            serial: card.serial.clone(),
+            vbios: card.vbios.clone(),
+            present: false,
+            busy: false,
+            mig_instances: None,
+            readings: Readings::default(),
+        }
+    }
+}
+
+impl Inventory {
+    /// The GPUs as last seen, for when the driver may not be asked.
+    pub fn as_last_seen(&self) -> Vec<Gpu> {
+        let has_successor = |card: &InventoryCard| {
+            let mut present = self.cards.iter().filter(|other| other.present);
+            present.any(|other| other.pci == card.pci || other.uuid == card.uuid)
+        };
+        let cards = self.cards.iter().rev();
+        let mut cards = Vec::from_iter(cards.filter(|card| card.present || !has_successor(card)));
+        cards.dedup_by_key(|card| card.pci);
+        let gpu = |(index, card): (u32, &InventoryCard)| Gpu {
+            index,
+            ..card.into()
+        };
+        (0..).zip(cards.into_iter().rev()).map(gpu).collect()
     }
 }
 
@@ -74,7 +115,7 @@ impl fmt::Display for Change {
 }
 
 /// One card in one slot, and what the rules remember of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Known {
     pub card: InventoryCard,
     pub accepted: bool,
@@ -84,8 +125,7 @@ pub(super) struct Known {
     pub history: History,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct History {
     pub widest_link: u32,
     /// An operator has accepted the link, even if the slot has more lanes.
@@ -113,8 +153,7 @@ impl History {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Counters {
     pub uncorrected: Level,
     pub corrected: Rate,
@@ -122,7 +161,7 @@ pub(super) struct Counters {
     pub nvlink_errors: Rate,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Cards(pub Vec<Known>);
 
 impl Cards {

@@ -3,13 +3,13 @@
 //! The flags that make a card an RMA candidate are those of NVIDIA's "GPU Memory Error Management".
 
 use super::{
+    answering_gpu::AnsweringGpu,
     counters::Level,
-    engine::AnsweringGpu,
     findings::{Finding, Findings, passing},
     inventory::History,
     survey::Reading,
 };
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::{
     catalogue::{Selection, Test},
     finding::{Advice, Blame, Clears},
@@ -101,7 +101,7 @@ fn reset(look: &AnsweringGpu) -> Advice {
         "when it is idle, reset it with `nvidia-smi -r -i {}`",
         look.pci
     );
-    passing(Blame::Hardware, "reset", action)
+    passing(Blame::Hardware, Remedy::Reset, action)
 }
 
 /// Fails once for each `level` above zero and warns from then on, so an operator's `clear` holds.
@@ -112,7 +112,7 @@ fn rma(raised: &mut Level, level: u64, problem: &str, healthy: &str) -> Finding 
         (_, 0) => Finding::Pass(healthy.into()),
         (true, _) => Finding::Fail(
             detail,
-            Advice::new(Blame::Hardware, "rma", action, Clears::Operator),
+            Advice::new(Blame::Hardware, Remedy::Rma, action, Clears::Operator),
         ),
         (false, _) => Finding::Warn(format!("{detail}; {action}")),
     }
@@ -178,7 +178,7 @@ fn recovery_action(look: &AnsweringGpu) -> Finding {
                 "recovery of the IMEX domain".into(),
                 passing(
                     Blame::Driver,
-                    "restart",
+                    Remedy::Restart,
                     "restart nvidia-imex on the domain's nodes",
                 ),
             ),

@@ -3,6 +3,9 @@
 //! A fault is keyed by its check's name and subject, so both stay the same from survey to survey,
 //! and conditions that clear differently have different names.
 
+mod accepted_links;
+mod answering_gpu;
+mod assessment;
 mod census;
 mod counters;
 mod cuda;
@@ -11,10 +14,13 @@ mod driver;
 mod engine;
 mod findings;
 mod headless;
+mod infiniband;
 mod inventory;
-mod links;
 mod memory_errors;
 mod modes;
+mod nvlink;
+mod pcie;
+mod record;
 mod settings;
 mod site;
 pub mod survey;
@@ -23,17 +29,15 @@ mod tests;
 mod thermal;
 mod versions;
 
-use std::{collections::BTreeMap, time::Duration};
-
 use serde::{Deserialize, Serialize};
 
+pub(crate) use accepted_links::can_accept_link;
+pub use assessment::Assessment;
 pub use engine::RuleEngine;
 pub use inventory::{Change, ChangeKind, Inventory, InventoryCard};
-pub(crate) use links::can_accept_link;
 pub use settings::{Settings, SiteCheck};
+pub(crate) use site::is_removed as is_removed_site_check;
 pub use survey::{Survey, SurveyRequest};
-
-use crate::{finding::Check, gpu::Gpu};
 
 /// Why a survey is taken.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,19 +51,4 @@ pub enum Occasion {
     Alone,
     /// Stand-alone `diag`, and a hook with no daemon: as `Alone`, less the slow readings.
     Brief,
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Assessment {
-    /// In PCI order, vanished cards included.
-    pub gpus: Vec<Gpu>,
-    /// All checks, causes before their effects; a slow one that this survey left out repeats its
-    /// last result.
-    pub checks: Vec<Check>,
-    pub versions: BTreeMap<String, String>,
-    /// Whether the driver answered, so that tests may start.
-    pub driver_answers: bool,
-    /// Whether links or the fabric are still training after boot, so that tests should wait.
-    pub settling: bool,
-    pub next_poll: Duration,
 }

@@ -1,11 +1,11 @@
 //! Settings of a GPU, which gpunode reports and never changes.
 
 use super::{
-    engine::AnsweringGpu,
+    answering_gpu::AnsweringGpu,
     findings::{Debounce, Finding, Findings, passing},
     survey::{ComputeMode, Mode, Reading},
 };
-use crate::catalogue::CheckName;
+use crate::catalogue::{CheckName, Remedy};
 use crate::{finding::Blame, text::counted};
 
 pub(super) fn judge(look: &AnsweringGpu, findings: &mut Findings) {
@@ -35,7 +35,7 @@ fn amiss(look: &AnsweringGpu, option: &str, mode: Mode, expected: Option<bool>) 
             format!("{current}, but the config expects it {}", on_or_off(on)),
             passing(
                 Blame::Configuration,
-                "config",
+                Remedy::Config,
                 format!("run {}, then reset the GPU", set(on)),
             ),
         )),
@@ -84,7 +84,7 @@ fn compute(look: &AnsweringGpu) -> Finding {
         match look.settings.expect_compute_mode {
             Some(expected) if expected != mode => Finding::Fail(
                 format!("{mode}, but the config expects {expected}"),
-                passing(Blame::Configuration, "config", set(expected)),
+                passing(Blame::Configuration, Remedy::Config, set(expected)),
             ),
             // Some prologs open a GPU for the job that was given it.
             None if mode == ComputeMode::Prohibited => Finding::Warn(format!(

@@ -1,13 +1,29 @@
 //! A site's own checks, which exit as Nagios plugins do.
 
 use super::{
+    Settings,
     findings::{Finding, passing},
     survey::SiteAnswer,
 };
 use crate::{
+    catalogue::Remedy,
     finding::{Blame, Check, Subject},
     text::shorten,
 };
+
+const PREFIX: &str = "site-";
+
+/// What a site check is called in reports and faults.
+fn check_name(name: &str) -> String {
+    format!("{PREFIX}{name}")
+}
+
+/// Whether `check` is a site's check that the config no longer has.
+pub(crate) fn is_removed(check: &str, settings: &Settings) -> bool {
+    check
+        .strip_prefix(PREFIX)
+        .is_some_and(|name| !settings.site_checks.contains_key(name))
+}
 
 /// A command that breaks or hangs says nothing about the node, so only status 2 drains.
 pub(super) fn judge(name: &str, command: &str, answer: &SiteAnswer) -> Check {
@@ -23,10 +39,10 @@ pub(super) fn judge(name: &str, command: &str, answer: &SiteAnswer) -> Check {
             match status {
                 0 => Finding::Pass(text),
                 1 => Finding::Warn(text),
-                2 => Finding::Fail(text, passing(Blame::Configuration, "inspect", action)),
+                2 => Finding::Fail(text, passing(Blame::Configuration, Remedy::Inspect, action)),
                 _ => Finding::Unknown(text),
             }
         }
     };
-    finding.into_check(&format!("site-{name}"), Subject::NODE)
+    finding.into_check(&check_name(name), Subject::NODE)
 }

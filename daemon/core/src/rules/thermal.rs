@@ -1,7 +1,7 @@
 //! Temperature, and the slowdowns that cooling or the power supply cause. The power cap is normal.
 
 use super::{
-    engine::AnsweringGpu,
+    answering_gpu::AnsweringGpu,
     findings::{Debounce, Finding, Findings, under_load},
 };
 use crate::catalogue::CheckName;

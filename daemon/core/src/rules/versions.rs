@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Survey,
     findings::{Finding, passing},
     survey::NvmlFailure,
 };
-use crate::finding::{Advice, Blame};
+use crate::{
+    catalogue::Remedy,
+    finding::{Advice, Blame},
+    stored::VersionsRecord,
+};
 
 /// A part that a survey could not read keeps its last version, so only real changes show.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Versions {
     pub module: Option<String>,
     module_on_disk: Option<String>,
@@ -57,7 +58,7 @@ impl Versions {
 
     fn parts(&self) -> impl Iterator<Item = (&str, &str)> {
         [
-            ("module", &self.module),
+            (crate::versions::MODULE, &self.module),
             ("module-on-disk", &self.module_on_disk),
             ("nvml", &self.nvml),
             ("libcuda", &self.libcuda),
@@ -95,7 +96,7 @@ impl Versions {
     }
 
     fn remedy(&mut self, module: &str, library: Option<String>, boot_id: &str) -> Advice {
-        let install = |action| passing(Blame::Configuration, "driver", action);
+        let install = |action| passing(Blame::Configuration, Remedy::Driver, action);
         let Some(library) = library else {
             return install(format!("reinstall the libraries of driver {module}"));
         };
@@ -121,9 +122,59 @@ impl Versions {
             }
             Some(_) => passing(
                 Blame::Driver,
-                "reboot",
+                Remedy::Reboot,
                 format!("reboot when the running jobs end, which loads module {library}"),
             ),
+        }
+    }
+}
+
+impl From<VersionsRecord> for Versions {
+    fn from(versions: VersionsRecord) -> Self {
+        let VersionsRecord {
+            module,
+            module_on_disk,
+            nvml,
+            libcuda,
+            fabric_manager,
+            installed_stamp,
+            toolkits,
+            reboot_advised_in,
+        } = versions;
+        Self {
+            module,
+            module_on_disk,
+            nvml,
+            libcuda,
+            fabric_manager,
+            installed_stamp,
+            toolkits,
+            reboot_advised_in,
+        }
+    }
+}
+
+impl From<Versions> for VersionsRecord {
+    fn from(versions: Versions) -> Self {
+        let Versions {
+            module,
+            module_on_disk,
+            nvml,
+            libcuda,
+            fabric_manager,
+            installed_stamp,
+            toolkits,
+            reboot_advised_in,
+        } = versions;
+        Self {
+            module,
+            module_on_disk,
+            nvml,
+            libcuda,
+            fabric_manager,
+            installed_stamp,
+            toolkits,
+            reboot_advised_in,
         }
     }
 }

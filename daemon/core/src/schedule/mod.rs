@@ -1,24 +1,28 @@
 //! Which tests the node runs by itself, and when.
 
-mod ledger;
+mod timetable;
 mod timing;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use ledger::LastRun;
-pub(crate) use ledger::{Ledger, Occasion};
+pub use timetable::LastRun;
+pub(crate) use timetable::{Timetable, Turn};
 pub(crate) use timing::Calendar;
 use timing::{CronLine, Zone};
 
 use crate::{
     catalogue::{Profile, Selection, Test},
+    proof::Proof,
     run::RunRequest,
     time::Period,
 };
 
-/// The names under which the daemon runs jobs of its own.
+/// The `[jobs.NAME]` tables.
+pub type Entries = BTreeMap<String, ScheduleEntry>;
+
+/// The names of the runs that belong to no entry.
 pub(crate) const DIAG: &str = "diag";
 pub(crate) const RETEST: &str = "retest";
 pub(crate) const SUSPECT: &str = "suspect";
@@ -27,7 +31,7 @@ pub(crate) const SUSPECT: &str = "suspect";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
-    /// False says that no job can hold a GPU that looks idle.
+    /// False says that no batch job can hold a GPU that looks idle.
     pub needs_prolog: bool,
     pub boot_deadline: Period,
     /// The most that a host delays a `cron` start.
@@ -58,12 +62,12 @@ pub struct ScheduleEntry {
     pub(crate) every: Option<Period>,
     /// Takes the place of `every`.
     pub(crate) cron: Option<CronLine>,
-    /// How long after a `cron` time the job may still start; unset, at any time.
+    /// How long after a `cron` time its run may still start; unset, at any time.
     pub(crate) window: Option<Period>,
     pub(crate) time_zone: Option<Zone>,
     pub(crate) after_change: bool,
     pub(crate) after_fault: bool,
-    /// Once the job is this late, drain the node so that it can run.
+    /// Once its run is this late, drain the node so that it can run.
     pub(crate) drain_when_overdue: Option<Period>,
 }
 
@@ -85,14 +89,14 @@ impl Default for ScheduleEntry {
     }
 }
 
-pub(crate) fn default_jobs() -> BTreeMap<String, ScheduleEntry> {
+pub(crate) fn default_entries() -> Entries {
     let periodic = |profile: Profile, every| {
-        let job = ScheduleEntry {
+        let entry = ScheduleEntry {
             tests: vec![Selection::Profile(profile)],
             every: Some(every),
             ..ScheduleEntry::default()
         };
-        (profile.to_string(), job)
+        (profile.to_string(), entry)
     };
     let boot = vec![
         Selection::Profile(Profile::Quick),
@@ -130,6 +134,10 @@ impl ScheduleEntry {
         }
     }
 
+    pub(crate) fn proof(&self) -> Proof {
+        Proof::new(self.tests.clone(), self.duration)
+    }
+
     pub(crate) fn validate(&self, name: &str) -> Result<(), String> {
         let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
         let zero = |period: Option<Period>| period.is_some_and(|period| period.0.is_zero());
@@ -137,12 +145,12 @@ impl ScheduleEntry {
             (
                 name.is_empty() || name.len() > 40 || !name.chars().all(plain),
                 "",
-                "a job's name is 1 to 40 letters, digits, - and _",
+                "an entry's name is 1 to 40 letters, digits, - and _",
             ),
             (
                 [DIAG, RETEST, SUSPECT].contains(&name),
                 "",
-                "the daemon uses this name for a job of its own",
+                "the daemon uses this name for runs of its own",
             ),
             (
                 self.tests.is_empty(),
@@ -169,12 +177,12 @@ impl ScheduleEntry {
             (
                 self.window.is_some() && self.cron.is_none(),
                 ".window",
-                "applies only to a job with cron",
+                "applies only to an entry with cron",
             ),
             (
                 self.time_zone.is_some() && self.cron.is_none(),
                 ".time-zone",
-                "applies only to a job with cron",
+                "applies only to an entry with cron",
             ),
         ];
         match rules.iter().find(|(broken, ..)| *broken) {

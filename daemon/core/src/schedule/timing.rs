@@ -1,4 +1,4 @@
-//! The times at which a job falls due on this host.
+//! The times at which a entry falls due on this host.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -68,6 +68,7 @@ impl fmt::Display for Zone {
 serde_as_text!(Zone);
 
 /// What makes this host's start times its own.
+#[derive(Clone, Copy)]
 pub(crate) struct Calendar<'a> {
     pub host: &'a str,
     pub local_zone: &'a TimeZone,
@@ -75,43 +76,44 @@ pub(crate) struct Calendar<'a> {
 }
 
 impl Calendar<'_> {
-    /// The first time after `after` at which the job falls due.
+    /// The first time after `after` at which the entry falls due.
     pub(super) fn next(
         &self,
         name: &str,
-        job: &ScheduleEntry,
+        entry: &ScheduleEntry,
         after: Timestamp,
     ) -> Option<Timestamp> {
-        let Some(line) = &job.cron else {
-            let every = job.every?.0;
+        let Some(line) = &entry.cron else {
+            let every = entry.every?.0;
             let period = i64::try_from(every.as_millis()).ok()?;
             let offset = i64::try_from(self.offset(name, every).as_millis()).ok()?;
             let past_slot = (after.as_millisecond() - offset).rem_euclid(period);
             return Timestamp::from_millisecond(after.as_millisecond() - past_slot + period).ok();
         };
-        let delay = self.delay(name, job);
+        let delay = self.delay(name, entry);
         Some(later(
-            self.occurrence_after(line, job, after.checked_sub(delay).ok()?)?,
+            self.occurrence_after(line, entry, after.checked_sub(delay).ok()?)?,
             delay,
         ))
     }
 
     /// The window opens late by this host's delay, or a missed run and the next would both start.
-    pub(super) fn in_window(&self, name: &str, job: &ScheduleEntry, now: Timestamp) -> bool {
-        let (Some(line), Some(window)) = (&job.cron, job.window) else {
+    pub(super) fn in_window(&self, name: &str, entry: &ScheduleEntry, now: Timestamp) -> bool {
+        let (Some(line), Some(window)) = (&entry.cron, entry.window) else {
             return true;
         };
         let opened = now
             .checked_sub(window.0)
             .ok()
-            .and_then(|from| self.occurrence_after(line, job, from));
-        opened.is_some_and(|opened| later(opened, self.delay(name, job)) <= now)
+            .and_then(|from| self.occurrence_after(line, entry, from));
+        opened.is_some_and(|opened| later(opened, self.delay(name, entry)) <= now)
     }
 
-    fn delay(&self, name: &str, job: &ScheduleEntry) -> Duration {
+    fn delay(&self, name: &str, entry: &ScheduleEntry) -> Duration {
         self.offset(
             name,
-            job.window
+            entry
+                .window
                 .map_or(self.spread, |window| self.spread.min(window.0 / 2)),
         )
     }
@@ -119,10 +121,10 @@ impl Calendar<'_> {
     fn occurrence_after(
         &self,
         line: &CronLine,
-        job: &ScheduleEntry,
+        entry: &ScheduleEntry,
         after: Timestamp,
     ) -> Option<Timestamp> {
-        let zone = job
+        let zone = entry
             .time_zone
             .as_ref()
             .map_or(self.local_zone, |zone| &zone.0);
@@ -134,7 +136,7 @@ impl Calendar<'_> {
         Some(next.timestamp())
     }
 
-    /// A part of `span`, in whole seconds, that host and job name fix for good.
+    /// A part of `span`, in whole seconds, that host and entry name fix for good.
     fn offset(&self, name: &str, span: Duration) -> Duration {
         // The standard hasher may change between releases. This multiplier scatters gn001, gn002, …
         let mix = |hash: u64, byte: u8| {
@@ -172,9 +174,9 @@ mod tests {
         }
     }
 
-    fn three_runs(job: &ScheduleEntry, from: &str) -> Vec<String> {
+    fn three_runs(entry: &ScheduleEntry, from: &str) -> Vec<String> {
         let calendar = calendar("gn001", Duration::ZERO);
-        std::iter::successors(Some(at(from)), |&time| calendar.next("night", job, time))
+        std::iter::successors(Some(at(from)), |&time| calendar.next("night", entry, time))
             .skip(1)
             .take(3)
             .map(|time| time.to_string())
@@ -211,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_cluster_spreads_over_the_whole_period() {
-        let job = ScheduleEntry {
+        let entry = ScheduleEntry {
             every: Some(Period::hours(1)),
             ..ScheduleEntry::default()
         };
@@ -219,7 +221,7 @@ mod tests {
         let mut per_six_minutes = [0; 10];
         for host in 0..1000 {
             let due = calendar(&format!("gn{host:03}"), Duration::ZERO)
-                .next("quick", &job, start)
+                .next("quick", &entry, start)
                 .unwrap();
             per_six_minutes[(due.duration_since(start).as_secs() as usize - 1) / 360] += 1;
         }
@@ -233,18 +235,18 @@ mod tests {
 
     #[test]
     fn every_host_starts_inside_the_window() {
-        let job = ScheduleEntry {
+        let entry = ScheduleEntry {
             window: Some(Period::minutes(10)),
             ..nightly_in_berlin()
         };
         for host in ["gn001", "gn002", "gn003", "gn004"] {
             let calendar = calendar(host, Period::hours(2).0);
             let due = calendar
-                .next("night", &job, at("2026-01-01T00:00:00Z"))
+                .next("night", &entry, at("2026-01-01T00:00:00Z"))
                 .unwrap();
-            assert!(calendar.in_window("night", &job, due), "{host} at {due}");
-            assert!(!calendar.in_window("night", &job, at("2026-01-01T01:29:59Z")));
-            assert!(!calendar.in_window("night", &job, at("2026-01-01T01:40:00Z")));
+            assert!(calendar.in_window("night", &entry, due), "{host} at {due}");
+            assert!(!calendar.in_window("night", &entry, at("2026-01-01T01:29:59Z")));
+            assert!(!calendar.in_window("night", &entry, at("2026-01-01T01:40:00Z")));
         }
     }
 

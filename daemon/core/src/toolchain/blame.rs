@@ -2,8 +2,8 @@
 
 use super::{Cause, Failure, Family, Method, RouteResult, RouteTable, Stage, Toolkit, WrongAnswer};
 use crate::{
-    catalogue::{Selection, Test},
-    finding::{Advice, Blame, Clears, Outcome},
+    catalogue::{Remedy, Selection, Test},
+    finding::{Advice, Blame, Clears, Expectation, Outcome},
 };
 
 /// One thing to say about a GPU. Only one with advice drains the node.
@@ -15,7 +15,7 @@ pub(super) struct Finding {
 }
 
 impl Finding {
-    pub(super) fn draining(blame: Blame, remedy: &str, detail: String, action: &str) -> Self {
+    pub(super) fn draining(blame: Blame, remedy: Remedy, detail: String, action: &str) -> Self {
         let clears = Clears::Retest {
             test: Selection::Test(Test::Toolchain),
             at_least: None,
@@ -27,6 +27,7 @@ impl Finding {
             detail,
             advice: Some(Advice {
                 needs_siblings: blame == Blame::Hardware,
+                rests_on: (blame == Blame::Toolchain).then_some(Expectation::RequiredToolkit),
                 ..Advice::new(blame, remedy, action, clears)
             }),
         }
@@ -50,7 +51,7 @@ impl Finding {
     ) -> Self {
         if toolkit.required {
             let detail = format!("{detail}; the config requires this toolkit");
-            Self::draining(Blame::Toolchain, "toolkit", detail, action)
+            Self::draining(Blame::Toolchain, Remedy::Toolkit, detail, action)
         } else {
             Self::harmless(outcome, Blame::Toolchain, format!("{detail}; {action}"))
         }
@@ -58,7 +59,7 @@ impl Finding {
 
     fn on_hardware(detail: String) -> Self {
         let action = "run gpunodectl bundle and have the card replaced";
-        Self::draining(Blame::Hardware, "rma", detail, action)
+        Self::draining(Blame::Hardware, Remedy::Rma, detail, action)
     }
 }
 
@@ -74,7 +75,9 @@ pub(super) fn blame(
         Some(format!("wrong answers {sign}, through {route}: {wrong}"))
     });
     if let Some(detail) = hardware {
-        return Some(Finding::on_hardware(detail));
+        let mut finding = Finding::on_hardware(detail);
+        finding.advice.as_mut()?.wrong_answer = true;
+        return Some(finding);
     }
     if failure.cause == Cause::Uncorrectable {
         let detail = format!("{} while running {route}", failure.message);
@@ -152,7 +155,12 @@ fn miscompiled(route: &RouteResult, wrong: &WrongAnswer, table: &RouteTable) -> 
             let action = "replace the toolkit or withdraw it from users";
             Finding::on_toolkit(toolkit, Outcome::Fail, detail, action)
         }
-        None => Finding::draining(Blame::Driver, "driver", detail, "install another driver"),
+        None => Finding::draining(
+            Blame::Driver,
+            Remedy::Driver,
+            detail,
+            "install another driver",
+        ),
     }
 }
 
@@ -213,8 +221,8 @@ fn broken(route: &RouteResult, failure: &Failure, table: &RouteTable) -> Finding
         ),
         (None, Stage::Load) => {
             let action = "reinstall the driver with its PTX JIT compiler library";
-            Finding::draining(Blame::Driver, "driver", detail, action)
+            Finding::draining(Blame::Driver, Remedy::Driver, detail, action)
         }
-        (None, _) => Finding::draining(Blame::Driver, "reboot", detail, "reboot"),
+        (None, _) => Finding::draining(Blame::Driver, Remedy::Reboot, detail, "reboot"),
     }
 }

@@ -10,7 +10,7 @@ use super::{
     blame::{Finding, blame},
 };
 use crate::{
-    catalogue::Test,
+    catalogue::{Remedy, Test},
     finding::{Blame, Outcome, Subject},
     run::TestResult,
     text::counted,
@@ -58,11 +58,23 @@ pub fn judge(trials: &[Trial], settings: &Settings) -> Vec<TestResult> {
     trials.iter().map(judge_one).collect()
 }
 
+/// The failure of a trial that has had only the driver's route, if that gave a wrong answer. Equal
+/// GPUs can move the blame from the card to the driver, but either drains.
+pub fn wrong_through_driver(trial: &Trial) -> Option<TestResult> {
+    let wrong = trial
+        .table
+        .routes
+        .iter()
+        .filter(|route| route.wrong_answers().next().is_some());
+    let findings = Vec::from_iter(wrong.filter_map(|route| blame(route, &trial.table, &[])));
+    (!findings.is_empty()).then(|| result(trial, findings))
+}
+
 fn obstacle_finding(obstacle: &Obstacle) -> Finding {
     match obstacle.clone() {
         Obstacle::Interrupted(why) => Finding::harmless(Outcome::Skipped, Blame::Info, why),
         Obstacle::Blind(why) => Finding::harmless(Outcome::Unknown, Blame::Info, why),
-        Obstacle::Driver(why) => Finding::draining(Blame::Driver, "reboot", why, "reboot"),
+        Obstacle::Driver(why) => Finding::draining(Blame::Driver, Remedy::Reboot, why, "reboot"),
     }
 }
 

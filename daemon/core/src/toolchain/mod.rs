@@ -10,7 +10,7 @@ mod table;
 mod tests;
 mod version;
 
-pub use judge::{Obstacle, Trial, judge};
+pub use judge::{Obstacle, Trial, judge, wrong_through_driver};
 pub use known_bad::KnownBad;
 pub use settings::{MpiSettings, Settings};
 pub use table::{

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::{Selection, Test},
-    finding::{Advice, Blame, Clears, Outcome, Subject},
+    catalogue::{Remedy, Selection, Test},
+    finding::{Advice, Blame, Clears, Expectation, Outcome, Subject},
     run::TestResult,
     text::{one_line, shorten},
 };
@@ -159,15 +159,19 @@ pub fn judge(trial: &Trial, programs: &str, required: bool) -> TestResult {
     }
     if required && !matches!(outcome, Outcome::Pass | Outcome::Unknown) {
         result.outcome = Outcome::Fail;
-        result.advice = Some(Advice::new(
+        let advice = Advice::new(
             Blame::Toolchain,
-            "mpi",
+            Remedy::Mpi,
             "repair this MPI, which the config requires, then run gpunodectl diag mpi",
             Clears::Retest {
                 test: Selection::Test(Test::Mpi),
                 at_least: None,
             },
-        ));
+        );
+        result.advice = Some(Advice {
+            rests_on: Some(Expectation::RequiredMpi),
+            ..advice
+        });
     }
     result
 }

@@ -14,17 +14,17 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use gpunode_core::{
-    burn::tests_in,
+    catalogue::tests_in,
     history::Entry,
-    node::{Command, DAMAGED_STORE, Effect, Event, Refusal, State},
-    run::{RunPlan, TestResult},
+    node::{Command, Effect, Event, Refusal, State},
+    run::{RunPlan, RunUpdate, TestResult},
     scheduler::Claims,
 };
 use tracing::{info, warn};
 
 use crate::{
     Context, Stop, config,
-    inbox::{Message, Query},
+    inbox::{self, Message, Query},
     observe::survey,
     os::{clock, journal},
     outputs::publisher::Publisher,
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// How long a stop waits for the workers, each of which is killed well before.
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 const EVENTS_PER_ANSWER: u32 = 500;
 
 pub(super) struct EventLoop {
@@ -83,7 +83,7 @@ impl EventLoop {
         let mut stopping: Option<Instant> = None;
         let mut last_tick = Instant::now();
         while !stopping.is_some_and(|since| {
-            (log_closed && self.state.is_quiet()) || since.elapsed() > STOP_PATIENCE
+            (log_closed && self.state.is_quiet()) || since.elapsed() > STOP_TIMEOUT
         }) {
             match messages.recv_timeout(
                 self.state
@@ -91,7 +91,7 @@ impl EventLoop {
                     .saturating_sub(last_tick.elapsed()),
             ) {
                 Ok(Message::Event(event)) => self.step(event),
-                Ok(Message::KernelLog(batch, _handled)) => self.step(Event::KernelLog(batch)),
+                Ok(Message::Awaited(event, _handled)) => self.step(event),
                 Ok(Message::Command { command, by, reply }) => {
                     drop(reply.try_send(self.apply_command(command, &by)))
                 }
@@ -130,7 +130,7 @@ impl EventLoop {
 
     fn apply_command(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
         if command.relaxes() {
-            return self.obey_if_stored(command, by);
+            return self.apply_if_stored(command, by);
         }
         let is_decision = matches!(command, Command::Drain { .. } | Command::Pause { .. });
         let (answer, effects) = self.state.apply_command(command, by, clock::now());
@@ -145,14 +145,13 @@ impl EventLoop {
     }
 
     /// Tries the command on a copy of the state, which takes over only once it is stored.
-    fn obey_if_stored(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
+    fn apply_if_stored(&mut self, command: Command, by: &str) -> Result<String, Refusal> {
         let refuse = |error: anyhow::Error| {
             Refusal::Refused(format!(
                 "nothing changed, since it could not be stored: {error:#}"
             ))
         };
-        let sets_aside = self.store.damage().is_some()
-            && matches!(&command, Command::Clear { id } if id.trim().eq_ignore_ascii_case(DAMAGED_STORE));
+        let sets_aside = self.store.damage().is_some() && command.sets_state_file_aside();
         let aside = sets_aside
             .then(|| self.store.set_aside(clock::now().wall))
             .transpose()
@@ -162,7 +161,7 @@ impl EventLoop {
         let (answer, effects) = next.apply_command(command, by, clock::now());
         let (events, results) = history_in(&effects);
         self.store
-            .commit(next.stored(), &events, &results)
+            .commit(&next.records(), &events, &results)
             .map_err(refuse)?;
         self.state = next;
         self.act(effects, None);
@@ -175,14 +174,14 @@ impl EventLoop {
 
     fn store_and_act(&mut self, effects: Vec<Effect>) {
         let (events, results) = history_in(&effects);
+        let records = self.state.records();
         let trouble = self
             .store
-            .commit(self.state.stored(), &events, &results)
+            .commit(&records, &events, &results)
             .err()
             .map(|error| format!("{error:#}"));
         if trouble.is_some() {
-            self.store
-                .keep_for_later(self.state.stored(), events, results);
+            self.store.keep_for_later(&records, events, results);
         }
         self.act(effects, trouble);
     }
@@ -230,8 +229,10 @@ impl EventLoop {
             self.sender.clone(),
         );
         self.in_background(move || {
-            runner::run(&context, &plan, &stop, &|update| {
-                drop(sender.send(Message::Event(Event::Run(update))))
+            runner::run(&context, &plan, &stop, &|update| match update {
+                // The run keeps the GPU until prologs can see the drain.
+                RunUpdate::EarlyFailure(_) => inbox::send_and_wait(&sender, Event::Run(update)),
+                _ => drop(sender.send(Message::Event(Event::Run(update)))),
             });
             Event::RunEnded
         });

@@ -5,6 +5,7 @@ mod event_loop;
 use std::{
     ffi::OsString,
     fs::{self, File, TryLockError},
+    io::ErrorKind,
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -17,7 +18,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use clap::{CommandFactory, Parser};
-use gpunode_core::node::Role;
+use gpunode_core::node::{Event, Role};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
@@ -27,9 +28,9 @@ use tracing::{error, info};
 use super::worker;
 use crate::{
     Context, Stop, config,
-    inbox::Message,
+    inbox::{self, Message},
     observe::{kernel_log, survey::processes},
-    os::journal,
+    os::{clock, journal},
     outputs::{bus, publisher::Publisher},
     platform::Platform,
     store::Store,
@@ -91,7 +92,7 @@ fn run(context: Context, config_file: Option<PathBuf>) -> Result<()> {
     ];
     info!("gpunoded {} is starting", env!("CARGO_PKG_VERSION"));
 
-    let (store, stored) = Store::open(paths);
+    let (store, stored) = Store::open(paths, clock::now().wall);
     let state = context.new_state(
         Role::Daemon {
             taking_jobs: is_taking_jobs(&*context.platform),
@@ -130,11 +131,19 @@ fn take_folder(folder: &Path) -> Result<File> {
             // Unprivileged hooks read from it, whatever the umask was.
             fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
         }
-        File::options()
+        let path = folder.join("daemon.lock");
+        match File::options()
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(folder.join("daemon.lock"))
+            .open(&path)
+        {
+            // A disk that has gone read-only must not leave the node unwatched.
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
+                File::open(path).or_else(|_| File::open(folder))
+            }
+            opened => opened,
+        }
     };
     let lock = open_lock().with_context(|| {
         format!(
@@ -180,9 +189,7 @@ fn follow_kernel_log(context: Context, cursor: Option<u64>, sender: Sender<Messa
     thread::spawn(move || {
         kernel_log::follow(&*context.platform, cursor, &stop, |batch| {
             // One batch at a time, so that a flood cannot fill the queue ahead of a command.
-            let (handled, wait) = mpsc::channel();
-            let _ = sender.send(Message::KernelLog(batch, handled));
-            let _ = wait.recv();
+            inbox::send_and_wait(&sender, Event::KernelLog(batch));
         });
         sender.send(Message::KernelLogClosed).ok()
     });

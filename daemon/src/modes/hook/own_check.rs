@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpunode_core::{config::Paths, report::Verdict, rules::Occasion, scheduler::Standing};
+use gpunode_core::{config::Paths, report::Verdict, scheduler::Standing};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde::{Deserialize, Serialize};
 
@@ -89,7 +89,7 @@ fn check_until(context: &Context, end: Instant) -> Option<Standing> {
     let (sender, result) = mpsc::channel();
     let stop = Stop::default();
     let (context, its_stop) = (context.clone(), stop.clone());
-    let check = move || drop(sender.send(standalone::check(&context, Occasion::Brief, &its_stop)));
+    let check = move || drop(sender.send(standalone::check_for_hook(&context, &its_stop)));
     thread::Builder::new().spawn(check).ok()?;
     let report = result.recv_timeout(end.saturating_duration_since(Instant::now()));
     if report.is_err() {

@@ -1,6 +1,6 @@
 //! The config, and the node's standing, as far as a hook can make them out.
 
-use std::{fs, io, path::Path, sync::Arc};
+use std::{fs, path::Path, sync::Arc};
 
 use gpunode_core::{
     config::Config,
@@ -13,6 +13,7 @@ use crate::{
     Context, config,
     os::{clock, files::read_json},
     platform::Platform,
+    store::StandingFiles,
 };
 
 pub(super) struct Setup {
@@ -56,15 +57,9 @@ impl Setup {
     }
 
     fn standing_drain(&self) -> Option<Standing> {
-        let path = self.context.config.paths.standing_drain();
-        let reason = match fs::read(&path) {
-            Ok(text) => String::from_utf8_lossy(&text).trim().to_owned(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            Err(_) if path.exists() => String::new(),
-            Err(error) => {
-                let reason = format!("cannot read {}: {error}", path.display());
-                return Some(Standing::new(Verdict::Unknown, reason));
-            }
+        let reason = match StandingFiles::new(&self.context.config.paths).drain_reason() {
+            Ok(reason) => reason?,
+            Err(error) => return Some(Standing::new(Verdict::Unknown, error.to_string())),
         };
         let reason = if reason.is_empty() {
             "drained"

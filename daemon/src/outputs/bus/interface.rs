@@ -232,6 +232,6 @@ impl Node {
         #[zbus(header)] header: Header<'_>,
         job: String,
     ) -> fdo::Result<String> {
-        self.change(&header, Command::CancelRun { job }).await
+        self.change(&header, Command::CancelRun { run: job }).await
     }
 }

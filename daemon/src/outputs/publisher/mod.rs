@@ -4,15 +4,12 @@ mod followers;
 mod service_manager;
 
 use std::{
-    fs, io,
+    io,
     sync::{Arc, mpsc::Sender},
     time::Duration,
 };
 
-use gpunode_core::{
-    report::{DrainedBy, Hold, Report},
-    time::later,
-};
+use gpunode_core::{report::Report, time::later};
 use service_manager::ServiceManager;
 use tracing::warn;
 
@@ -34,10 +31,6 @@ pub(crate) struct Publisher {
     boot_id: Option<String>,
     /// The last report, without its time stamps, and the uptime at which it went out.
     last: Option<(Report, Duration)>,
-    /// What the standing-drain file holds, once that is known.
-    marked: Option<Option<String>>,
-    /// The same for the standing-pause file.
-    marked_pause: Option<Option<Hold>>,
     failing: bool,
 }
 
@@ -53,8 +46,6 @@ impl Publisher {
             followers: followers::start(sender),
             boot_id: context.platform.boot_id().ok(),
             last: None,
-            marked: None,
-            marked_pause: None,
             failing: false,
         }
     }
@@ -73,12 +64,9 @@ impl Publisher {
         let report = self.stamp(report, LIFETIME);
         let json = serde_json::to_string(&report).unwrap_or_default();
 
-        let written = self
-            .mark_standing_drain(context, &report)
-            .and(self.mark_pause(context, &report))
-            .and(write_snapshot(context, &json));
+        let written = write_snapshot(context, &json);
         if let (Err(error), false) = (&written, self.failing) {
-            warn!("cannot write the files that hooks read: {error}");
+            warn!("cannot write the snapshot that hooks read: {error}");
         }
         self.failing = written.is_err();
         self.latest.post(&report, json);
@@ -113,38 +101,6 @@ impl Publisher {
             expires_uptime: Some((now.uptime + lifetime).as_secs()),
             ..report
         }
-    }
-
-    fn mark_pause(&mut self, context: &Context, report: &Report) -> io::Result<()> {
-        if self.marked_pause.as_ref() == Some(&report.pause) {
-            return Ok(());
-        }
-        let path = context.config.paths.standing_pause();
-        match &report.pause {
-            Some(pause) => files::publish(&path, &serde_json::to_vec(pause)?)?,
-            None => files::remove(&path)?,
-        }
-        self.marked_pause = Some(report.pause.clone());
-        Ok(())
-    }
-
-    fn mark_standing_drain(&mut self, context: &Context, report: &Report) -> io::Result<()> {
-        // A drain for a test ends with the daemon that would have run it.
-        let stands = report.drained_by.iter().any(|&by| by != DrainedBy::Test);
-        let reason = stands.then(|| report.reason.clone());
-        if self.marked.as_ref() == Some(&reason) {
-            return Ok(());
-        }
-        let path = context.config.paths.standing_drain();
-        match &reason {
-            // An empty file needs no room on a full disk, and still says "drained".
-            Some(reason) => files::publish(&path, format!("{reason}\n").as_bytes())
-                .inspect_err(|_| drop(fs::File::create(&path)))?,
-            None => files::remove(&path)?,
-        }
-        fs::File::open(&context.config.paths.state_dir)?.sync_all()?;
-        self.marked = Some(reason);
-        Ok(())
     }
 }
 

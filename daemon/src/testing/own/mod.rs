@@ -6,10 +6,9 @@ mod task;
 use std::time::Duration;
 
 use gpunode_core::{
-    burn::Target,
-    catalogue::OwnName,
+    catalogue::Test,
     own::{self, Cutoff, Execution, Program, Trial},
-    run::TestResult,
+    run::{Target, TestResult},
 };
 
 use crate::{
@@ -28,10 +27,13 @@ const WORKER_MARGIN: Duration = Duration::from_secs(60);
 /// One result for each of `targets`. It reserves their GPUs itself.
 pub(crate) fn run<'a>(
     context: &Context,
-    name: OwnName,
+    test: Test,
     targets: impl Iterator<Item = Target<'a>>,
     stop: &Stop,
 ) -> Vec<TestResult> {
+    let Test::Own(name) = test else {
+        return Vec::new();
+    };
     let Some(program) = context.config.tests.own.get(name) else {
         return Vec::new();
     };

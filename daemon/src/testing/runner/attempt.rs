@@ -8,11 +8,11 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{
-        self, Clocks, Halt, LeftOut, Measurement, Recurrence, Step, StepRun, Target, Telemetry,
-    },
+    burn::{self, Clocks, Halt, LeftOut, Measurement, Recurrence, Step, StepRun, Telemetry},
     catalogue::Test,
+    run::{Target, TestResult},
     text::one_line,
+    toolchain::{RouteTable, Trial, wrong_through_driver},
 };
 use rustix::fs::{Mode, OFlags};
 
@@ -27,7 +27,7 @@ use crate::{
     worker::{self, Ending, Launch, cuda_environment},
 };
 
-/// The fault is reported only after its retry, so this bounds the delay of a drain.
+/// A failure's result comes only after its retry, so this bounds the wait for it.
 pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const KERNEL_LOG_LINES: usize = 40;
 
@@ -41,6 +41,8 @@ pub(super) struct Attempt<'a> {
     pub clocks: Option<Clocks>,
     /// Where to send the probes' tables, if the first worker is to run those too.
     pub probes: Option<&'a Sender<toolchain::DeviceTable>>,
+    /// Hears of each failure that stands, while the GPUs are still reserved.
+    pub on_failure: &'a (dyn Fn(TestResult) + Sync),
     pub stop: &'a Stop,
 }
 
@@ -49,6 +51,9 @@ impl Attempt<'_> {
     pub(super) fn run(&self, steps: &[Step]) -> Vec<StepRun> {
         let kernel_log = self.follow_kernel_log();
         let mut runs = self.supervise(steps, &[], self.probes);
+        let mut told = Vec::new();
+        let is_certain = |run: &&StepRun| burn::excuse(&run.measurement, None).is_none();
+        self.tell_failures(runs.iter().filter(is_certain), &mut told);
         let mut left_out = Vec::new();
         let faulty = |run: &&mut StepRun| run.measurement.halt.as_ref().is_some_and(Halt::is_fault);
         while let Some(run) = runs.last_mut().filter(faulty) {
@@ -84,7 +89,37 @@ impl Attempt<'_> {
                 }
             }
         }
+        self.tell_failures(runs.iter(), &mut told);
         runs
+    }
+
+    /// `told` has the tests whose failures are known already.
+    fn tell_failures<'r>(&self, runs: impl Iterator<Item = &'r StepRun>, told: &mut Vec<Test>) {
+        // With its clocks changed, a GPU is expected to go wrong at some of them.
+        for run in runs.filter(|_| self.clocks.is_none()) {
+            let mut results = match self.targets {
+                _ if told.contains(&run.step.test) => continue,
+                [target] => vec![burn::judge(*target, run)],
+                peers => burn::judge_peers(&Vec::from_iter(peers.iter().map(|peer| peer.gpu)), run),
+            };
+            results.retain(|result| result.advice.is_some());
+            told.extend(results.first().map(|failure| failure.name));
+            results.into_iter().for_each(self.on_failure);
+        }
+    }
+
+    fn tell_wrong_probes(&self, table: &RouteTable) {
+        for target in self.targets {
+            let trial = Trial {
+                subject: target.gpu.subject(),
+                instance: target.instance.map(String::from),
+                table: table.clone(),
+                ..Trial::default()
+            };
+            wrong_through_driver(&trial)
+                .into_iter()
+                .for_each(self.on_failure);
+        }
     }
 
     fn retry(&self, failed: &StepRun, left_out: &[LeftOut]) -> Option<Measurement> {
@@ -131,6 +166,7 @@ impl Attempt<'_> {
             (Update::Unproven(family), _) => unproven = family,
             (Update::Probing(now), _) => probing = now,
             (Update::Probes(table), _) => {
+                self.tell_wrong_probes(&table);
                 // Nobody listens once the run has been given up.
                 if let Some(probes) = probes {
                     let _ = probes.send((task.devices.join(","), *table));

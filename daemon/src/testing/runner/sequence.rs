@@ -7,11 +7,11 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{self, Halt, Step, StepRun, Target},
-    catalogue::Test,
+    burn::{self, Halt, Step, StepRun},
+    catalogue::{Stage, Test},
     finding::Outcome,
     gpu::Gpu,
-    run::{RunPlan, RunUpdate, TestResult},
+    run::{RunPlan, RunUpdate, Target, TestResult},
 };
 
 use super::{attempt::Attempt, progress::Progress, shmoo};
@@ -88,10 +88,7 @@ fn targets(gpu: &Gpu) -> Vec<Target<'_>> {
 
 /// The others need every GPU, or none, or a worker of their own.
 fn runs_alone(step: &Step) -> bool {
-    !matches!(
-        step.test,
-        Test::Peer | Test::Toolchain | Test::Mpi | Test::Shmoo | Test::Own(_)
-    )
+    step.test.entry().stage == Stage::EachGpu
 }
 
 fn routes(toolchain: &Step) -> Routes {
@@ -158,20 +155,20 @@ impl<'a> Runner<'a> {
         for &step in self.steps.iter().filter(|step| !runs_alone(step)) {
             self.progress.report("node", step.test, 0.0);
             self.progress.forget("node");
-            match step.test {
-                Test::Mpi => {}
-                Test::Peer => self.test_peers(self.still_usable(tested, step.test), step),
-                Test::Toolchain => self.test_toolchain(
+            match step.test.entry().stage {
+                Stage::EachGpu | Stage::Mpi => {}
+                Stage::AllGpus => self.test_peers(self.still_usable(tested, step.test), step),
+                Stage::Toolchain => self.test_toolchain(
                     &self.still_usable(tested, step.test),
                     step,
                     head_start.take(),
                 ),
-                Test::Own(name) => {
+                Stage::Own => {
                     let usable = self.still_usable(tested, step.test);
                     let targets = usable.into_iter().flat_map(targets);
-                    self.report(own::run(self.context, name, targets, self.stop));
+                    self.report(own::run(self.context, step.test, targets, self.stop));
                 }
-                _ => self.test_clocks(self.still_usable(tested, step.test), step),
+                Stage::Clocks => self.test_clocks(self.still_usable(tested, step.test), step),
             }
         }
     }
@@ -180,6 +177,10 @@ impl<'a> Runner<'a> {
         for result in results {
             (self.on_update)(RunUpdate::Result(Box::new(result)));
         }
+    }
+
+    fn report_early(&self, failure: TestResult) {
+        (self.on_update)(RunUpdate::EarlyFailure(Box::new(failure)));
     }
 
     fn bar(&self, gpus: &[&Gpu], test: Test, barred: &Barred) {
@@ -218,6 +219,7 @@ impl<'a> Runner<'a> {
                 seed: self.plan.seed,
                 clocks: None,
                 probes: None,
+                on_failure: &|failure| self.report_early(failure),
                 stop,
             })
         };
@@ -369,6 +371,7 @@ impl<'a> Runner<'a> {
                 &gpus,
                 routes(&step),
                 head_start,
+                &|failure| self.report_early(failure),
                 self.stop,
             ));
         }

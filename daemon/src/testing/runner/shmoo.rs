@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use gpunode_core::{
-    burn::{self, Clocks, Recurrence, Step, Target},
-    catalogue::Test,
+    burn::{self, Clocks, Recurrence, Step},
+    catalogue::{Remedy, Test},
     finding::{Advice, Blame, Clears, Outcome},
-    run::TestResult,
+    run::{Target, TestResult},
 };
 
 use super::{attempt::Attempt, clocks};
@@ -41,7 +41,12 @@ pub(super) fn run(attempt: &Attempt<'_>, target: Target<'_>, step: Step) -> Test
             result.detail
         );
         let action = format!("nvidia-smi -i {gpu} -rgc, and the same with -rmc, or reboot");
-        let unlock = Advice::new(Blame::Configuration, "clocks", action, Clears::Operator);
+        let unlock = Advice::new(
+            Blame::Configuration,
+            Remedy::Clocks,
+            action,
+            Clears::Operator,
+        );
         result = TestResult {
             advice: result.advice.or(Some(unlock)),
             evidence: result.evidence,

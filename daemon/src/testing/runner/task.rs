@@ -13,7 +13,7 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{Clocks, Halt, LeftOut, Measurement, Reading, Step, rate_metric},
+    burn::{Clocks, Halt, LeftOut, Measurement, Reading, Step},
     toolchain::RouteTable,
 };
 use gpunode_kernels::burn::{Bench, Pulse, device::Device};
@@ -236,7 +236,12 @@ impl Watch<'_> {
                     self.link.send(&Update::Unproven(family.map(Into::into)))
                 }
                 Pulse::Rate(per_second) => {
-                    rate.set(rate_metric(step.test).map(|metric| per_second / metric.scale));
+                    rate.set(
+                        step.test
+                            .entry()
+                            .rate
+                            .map(|metric| per_second / metric.scale),
+                    );
                 }
             }
             self.readings.try_iter().for_each(send);

@@ -48,6 +48,7 @@ pub(crate) fn run(
     gpus: &[Gpu],
     routes: Routes,
     head_start: HeadStart,
+    on_failure: &(dyn Fn(TestResult) + Sync),
     stop: &Stop,
 ) -> Vec<TestResult> {
     let start = Instant::now();
@@ -62,12 +63,16 @@ pub(crate) fn run(
         return gpus.iter().map(blind).collect();
     }
 
-    let trials = trials::run(context, plan.seed, gpus, head_start, stop);
+    let trials = trials::run(context, plan.seed, gpus, head_start, on_failure, stop);
     let mut results = toolchain::judge(&trials, &context.config.toolchain);
     for (result, trial) in results.iter_mut().zip(&trials) {
-        result.seconds = start.elapsed().as_secs_f64();
+        // A GPU that was taken from the start has had no time.
+        if !trial.table.routes.is_empty() {
+            result.seconds = start.elapsed().as_secs_f64();
+        }
         let complete = routes == Routes::All && cuda.is_none();
         result.metrics.insert("complete".into(), complete.into());
+        result.facts.partial = !complete;
         result.replay = Some(replay(plan, trial, routes));
         let reproducer = reproducer(&trial.table, plan.seed);
         result

@@ -7,7 +7,8 @@ use std::{
 
 use gpunode_core::{
     gpu::Gpu,
-    toolchain::{Obstacle, RouteTable, Trial},
+    run::TestResult,
+    toolchain::{Obstacle, RouteTable, Trial, wrong_through_driver},
 };
 
 use super::{HeadStart, builds::Builds, probe::Probe};
@@ -29,6 +30,7 @@ pub(super) fn run(
     seed: u64,
     gpus: &[Gpu],
     HeadStart { builds, mut tables }: HeadStart,
+    on_failure: &(dyn Fn(TestResult) + Sync),
     stop: &Stop,
 ) -> Vec<Trial> {
     let mut cards: Vec<Card> = gpus.iter().map(|gpu| (gpu, new_trials(gpu))).collect();
@@ -41,6 +43,7 @@ pub(super) fn run(
     let untried = |trial: &Trial| trial.table.routes.is_empty();
     on_every_gpu(context, &mut cards, untried, stop, |trial, stop| {
         Probe::driver_jit(seed).carry_out(context, trial, stop);
+        wrong_through_driver(trial).into_iter().for_each(on_failure);
     });
     let outcome = builds.and_then(|builds| run_toolkits(context, seed, &mut cards, builds, stop));
     let mut trials: Vec<Trial> = cards.into_iter().flat_map(|(_, trials)| trials).collect();

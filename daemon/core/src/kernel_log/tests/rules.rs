@@ -2,8 +2,10 @@ use std::time::Duration;
 
 use super::{read, xid};
 use crate::{
+    catalogue::Remedy,
     finding::{Check, Outcome},
     kernel_log::{Batch, Consequence, Settings, Watch, drill},
+    stored::KernelLogRecord,
     time::Moment,
 };
 
@@ -47,7 +49,7 @@ fn fault(consequences: &[Consequence]) -> Option<&Check> {
 fn tests(consequences: &[Consequence]) -> bool {
     consequences
         .iter()
-        .any(|consequence| matches!(consequence, Consequence::Test(_)))
+        .any(|consequence| matches!(consequence, Consequence::Test(..)))
 }
 
 #[test]
@@ -82,7 +84,7 @@ fn a_burst_is_one_fault_with_its_first_cause_and_gravest_remedy() {
         check.detail,
         "Xid 48: uncorrectable memory error; then Xid 45 x2, Xid 154: the driver asks for a reboot"
     );
-    assert_eq!(check.advice.as_ref().unwrap().remedy, "reboot");
+    assert_eq!(check.advice.as_ref().unwrap().remedy, Remedy::Reboot);
     assert!(matches!(
         absorb(&mut watch, &batch(&[xid(45, "Ch 3")]))[..],
         [Consequence::Amend(_)]
@@ -91,8 +93,11 @@ fn a_burst_is_one_fault_with_its_first_cause_and_gravest_remedy() {
         absorb(&mut watch, &batch(&[xid(48, "DBE")]))[..],
         [Consequence::Fault(_)]
     ));
-    let stored = serde_json::to_string(&watch).unwrap();
-    assert_eq!(serde_json::from_str::<Watch>(&stored).unwrap(), watch);
+    let stored = serde_json::to_string(&KernelLogRecord::from(watch.clone())).unwrap();
+    assert_eq!(
+        Watch::from(serde_json::from_str::<KernelLogRecord>(&stored).unwrap()),
+        watch
+    );
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::{CHECK, Consequence, Repeated, Scene, Warning, batch::QUIET};
+use super::{Consequence, Repeated, Scene, Warning, batch::QUIET};
 use crate::{
-    finding::{Blame, Check},
+    finding::{Advice, Blame, Check, Expectation},
+    history,
     kernel_log::{
         Rating, Record, Response, incident::Incident, record::Variant, settings::PROGRAMS_KEPT,
     },
+    stored::LogDeviceRecord,
     text::{one_line, shorten},
 };
 
@@ -24,8 +24,7 @@ const WARNINGS_KEPT: usize = 8;
 const QUOTED_BYTES: usize = 400;
 
 /// Its times are by the kernel's clock.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Device {
     incident: Incident,
     began: Duration,
@@ -51,10 +50,13 @@ impl Device {
             return;
         }
         let told = describe(&repeated.record, rating);
-        scene.note(CHECK, &format!("before gpunode was installed: {told}"));
+        scene.note(
+            history::Kind::KernelLog,
+            &format!("before gpunode was installed: {told}"),
+        );
         scene.once(Consequence::Poll);
         if rating.blame != Blame::Info || rating.response > Response::Log {
-            scene.test();
+            scene.test(rating.part);
         }
     }
 
@@ -69,7 +71,7 @@ impl Device {
             self.tell_user(record, rating, scene);
             self.remember_program(repeated);
         } else if is_new {
-            scene.note(CHECK, &describe(record, rating));
+            scene.note(history::Kind::KernelLog, &describe(record, rating));
         }
         // Not for repeats: the poll itself may be what makes the driver say it again.
         if is_new {
@@ -89,7 +91,7 @@ impl Device {
             self.warn(&record.topic.fault_name(), &detail, scene);
         }
         if rating.response == Response::Test && is_new {
-            scene.test();
+            scene.test(rating.part);
         }
     }
 
@@ -112,7 +114,13 @@ impl Device {
         if self.reboot_owed && rating.response == Response::Reset {
             rating.response = Response::Reboot;
         }
-        let advice = rating.advice()?;
+        let advice = Advice {
+            rests_on: self
+                .incident
+                .rests_on_overrides()
+                .then_some(Expectation::Response),
+            ..rating.advice()?
+        };
         let name = self.incident.cause()?.fault_name();
         let summary = self.incident.summary(scene.settings);
         Some(Check::fail(&name, scene.subject.clone(), summary, advice))
@@ -136,7 +144,10 @@ impl Device {
         if self.corrected == 0 || repeated.last.saturating_sub(self.corrected_since) > HOUR {
             self.corrected_since = repeated.first;
             self.corrected = 0;
-            scene.note(CHECK, &describe(&repeated.record, rating));
+            scene.note(
+                history::Kind::KernelLog,
+                &describe(&repeated.record, rating),
+            );
         }
         let limit = scene.settings.corrected_aer_per_hour;
         if self.corrected >= limit {
@@ -147,7 +158,7 @@ impl Device {
             let detail = format!(
                 "PCIe AER: {limit} or more corrected bus errors within an hour; check the card's seating and riser"
             );
-            scene.note(CHECK, &detail);
+            scene.note(history::Kind::KernelLog, &detail);
             scene.once(Consequence::Poll);
             self.warn("aer", &detail, scene);
         }
@@ -172,7 +183,7 @@ impl Device {
             rating.meaning,
             quote(record)
         );
-        scene.note("application", &message);
+        scene.note(history::Kind::Application, &message);
     }
 
     fn remember_program(&mut self, repeated: &Repeated) {
@@ -224,4 +235,36 @@ fn describe(record: &Record, rating: Rating) -> String {
         rating.blame,
         quote(record)
     )
+}
+
+impl From<LogDeviceRecord> for Device {
+    fn from(device: LogDeviceRecord) -> Self {
+        Self {
+            incident: device.incident.into(),
+            began: device.began,
+            last: device.last,
+            told: device.told,
+            reboot_owed: device.reboot_owed,
+            corrected_since: device.corrected_since,
+            corrected: device.corrected,
+            programs: device.programs,
+            warnings: device.warnings.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<Device> for LogDeviceRecord {
+    fn from(device: Device) -> Self {
+        Self {
+            incident: device.incident.into(),
+            began: device.began,
+            last: device.last,
+            told: device.told,
+            reboot_owed: device.reboot_owed,
+            corrected_since: device.corrected_since,
+            corrected: device.corrected,
+            programs: device.programs,
+            warnings: device.warnings.into_iter().map(Into::into).collect(),
+        }
+    }
 }

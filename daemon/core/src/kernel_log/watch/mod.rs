@@ -6,22 +6,23 @@ mod drill;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 pub use batch::{Batch, Repeated};
 use device::Device;
 pub use drill::drill;
 
 use super::{LINE_LIMIT, Response, Settings};
 use crate::{
+    catalogue::{Part, SelfCheck},
     finding::{Blame, Check, Subject},
     gpu::Gpu,
+    history,
     pci::PciAddress,
+    stored::{KernelLogRecord, WarningRecord},
     text::counted,
     time::Moment,
 };
 
-const CHECK: &str = "kernel-log";
+const CHECK: &str = SelfCheck::KernelLog.word();
 const GAP_WARNING: Duration = Duration::from_secs(3600);
 /// Records from further addresses count against the node as a whole.
 const DEVICES_KEPT: usize = 64;
@@ -35,16 +36,16 @@ pub enum Consequence {
     /// A line for the history.
     Note {
         subject: Subject,
-        kind: &'static str,
+        kind: history::Kind,
         message: String,
     },
-    Test(Subject),
+    /// The log casts doubt on this GPU, or on this part of it.
+    Test(Subject, Option<Part>),
     Poll,
 }
 
 /// The default is the state of a node on which gpunode has just been installed.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Watch {
     boot_id: String,
     /// The last record of a batch that changed anything.
@@ -58,7 +59,7 @@ pub struct Watch {
     gpus: BTreeMap<PciAddress, Device>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 struct Warning {
     /// On the uptime clock: no warning outlives its boot.
     until: Duration,
@@ -74,7 +75,7 @@ struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    fn note(&mut self, kind: &'static str, message: &str) {
+    fn note(&mut self, kind: history::Kind, message: &str) {
         self.consequences.push(Consequence::Note {
             subject: self.subject.clone(),
             kind,
@@ -88,8 +89,8 @@ impl Scene<'_> {
         }
     }
 
-    fn test(&mut self) {
-        self.once(Consequence::Test(self.subject.clone()));
+    fn test(&mut self, part: Option<Part>) {
+        self.once(Consequence::Test(self.subject.clone(), part));
     }
 }
 
@@ -178,7 +179,7 @@ impl Watch {
         if batch.overlong > 0 {
             let lines = counted(batch.overlong as usize, "line");
             scene.note(
-                CHECK,
+                history::Kind::KernelLog,
                 &format!("skipped {lines} of more than {} KiB", LINE_LIMIT / 1024),
             );
         }
@@ -193,7 +194,7 @@ impl Watch {
         // In a storm every batch has a gap.
         let is_quiet = |gap: &Warning| until.saturating_sub(gap.until) > Duration::from_secs(60);
         if self.gap.as_ref().is_none_or(is_quiet) {
-            scene.note(CHECK, &detail);
+            scene.note(history::Kind::KernelLog, &detail);
             scene.once(Consequence::Poll);
             let check = Check::warn(CHECK, Subject::NODE, detail);
             self.gap = Some(Warning { until, check });
@@ -238,8 +239,8 @@ impl Watch {
             "different programs keep failing on this GPU alone ({}), so it gets a test",
             programs.join(", ")
         );
-        scene.note(CHECK, &message);
-        scene.test();
+        scene.note(history::Kind::KernelLog, &message);
+        scene.test(None);
         self.gpus.entry(pci).or_default().programs.clear();
     }
 }
@@ -249,4 +250,60 @@ fn subject(pci: Option<PciAddress>, gpus: &[Gpu]) -> Subject {
     let slot = |pci| PciAddress { function: 0, ..pci };
     let known = gpus.iter().find(|gpu| Some(slot(gpu.pci)) == pci.map(slot));
     known.map_or(Subject { gpu: None, pci }, Gpu::subject)
+}
+
+impl From<KernelLogRecord> for Watch {
+    fn from(watch: KernelLogRecord) -> Self {
+        Self {
+            boot_id: watch.boot_id,
+            sequence: watch.sequence,
+            settled: watch.settled,
+            caught_up: watch.caught_up,
+            unreadable: watch.unreadable,
+            gap: watch.gap.map(Into::into),
+            node: watch.node.into(),
+            gpus: watch
+                .gpus
+                .into_iter()
+                .map(|(pci, gpu)| (pci, gpu.into()))
+                .collect(),
+        }
+    }
+}
+
+impl From<Watch> for KernelLogRecord {
+    fn from(watch: Watch) -> Self {
+        Self {
+            boot_id: watch.boot_id,
+            sequence: watch.sequence,
+            settled: watch.settled,
+            caught_up: watch.caught_up,
+            unreadable: watch.unreadable,
+            gap: watch.gap.map(Into::into),
+            node: watch.node.into(),
+            gpus: watch
+                .gpus
+                .into_iter()
+                .map(|(pci, gpu)| (pci, gpu.into()))
+                .collect(),
+        }
+    }
+}
+
+impl From<WarningRecord> for Warning {
+    fn from(warning: WarningRecord) -> Self {
+        Self {
+            until: warning.until,
+            check: warning.check,
+        }
+    }
+}
+
+impl From<Warning> for WarningRecord {
+    fn from(warning: Warning) -> Self {
+        Self {
+            until: warning.until,
+            check: warning.check,
+        }
+    }
 }

@@ -11,10 +11,10 @@ fn booting(role: Role, alter: impl FnOnce(&mut World)) -> World {
 fn ready_waits_for_the_boot_test_once_per_boot() {
     let mut world = booting(IDLE_DAEMON, |_| {});
     assert_eq!(
-        (world.ready, world.state.judge()),
+        (world.ready, world.judged()),
         (false, (Verdict::Drained, "boot test pending".into()))
     );
-    world.pass_job();
+    world.pass_run();
     assert_eq!((world.ready, world.verdict()), (true, Verdict::Healthy));
 
     world.restart();
@@ -31,13 +31,13 @@ fn past_the_deadline_the_daemon_is_ready_and_the_node_stays_drained() {
     assert!(!world.ready);
     world.wait(Period::minutes(1));
     assert_eq!(
-        (world.ready, world.state.judge().1.as_str()),
+        (world.ready, world.judged().1.as_str()),
         (true, "boot test pending")
     );
 
     world.sight.settling = false;
     world.sees(&[]);
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
@@ -59,47 +59,71 @@ fn a_node_that_is_taking_jobs_gets_no_boot_test() {
 #[test]
 fn a_node_without_a_driver_boots_at_once_and_is_tested_when_it_has_one() {
     let mut world = booting(IDLE_DAEMON, |world| world.sight.driver_answers = false);
-    assert_eq!((world.ready, world.started.len()), (true, 0));
+    assert_eq!(
+        (world.ready, world.verdict(), world.started.len()),
+        (true, Verdict::Unknown, 0)
+    );
     world.sight.driver_answers = true;
     world.sees(&[]);
     assert_eq!(world.started, ["quick gemm-fp64"]);
 }
 
 #[test]
-fn a_job_that_took_the_node_down_is_reported_and_stays_off_until_cleared() {
+fn an_interrupted_boot_test_proves_nothing_and_runs_again_at_once() {
     let mut world = booting(IDLE_DAEMON, |_| {});
-    world.reboot();
-    world.reboot();
+    world.finish_run(|result| {
+        if result.subject == gpu(1).subject() {
+            interrupt(result);
+        }
+    });
+    world.tick();
     assert_eq!(
-        (world.ready, world.verdict(), world.started.len()),
-        (true, Verdict::Degraded, 1)
+        (world.ready, world.verdict(), world.tested_gpus()),
+        (false, Verdict::Drained, vec![1])
     );
-    assert!(
-        world
-            .state
-            .judge()
-            .1
-            .contains("the node went down under it")
-    );
-
-    world
-        .command(Command::Clear {
-            id: "job-boot".into(),
-        })
-        .unwrap();
-    world.reboot();
-    assert_eq!(world.started.len(), 2);
+    world.pass_run();
+    assert_eq!((world.ready, world.verdict()), (true, Verdict::Healthy));
 }
 
 #[test]
-fn a_killed_daemon_or_an_orderly_shutdown_blames_no_job() {
+fn a_boot_test_that_gpunode_cannot_give_leaves_the_node_unknown_until_it_can() {
+    let mut world = booting(IDLE_DAEMON, |_| {});
+    world.live_with(Period::minutes(1), |result| {
+        result.outcome = Outcome::Skipped
+    });
+    assert_eq!((world.ready, world.verdict()), (true, Verdict::Unknown));
+    world.diag("standard", |_| {});
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
+fn a_failure_that_is_being_confirmed_keeps_a_node_out_but_takes_none_out() {
+    let silent = Check {
+        unconfirmed: true,
+        ..Check::warn("driver", Subject::NODE, "no answer")
+    };
+    let mut world = booting(IDLE_DAEMON, |world| {
+        world.sight.checks = vec![silent.clone()]
+    });
+    world.pass_run();
+    assert_eq!(
+        world.judged(),
+        (Verdict::Drained, "confirming driver".into())
+    );
+    world.sees(&[]);
+    world.sees(&[silent]);
+    assert_eq!(world.verdict(), Verdict::Degraded);
+}
+
+#[test]
+fn a_killed_daemon_or_an_orderly_shutdown_blames_no_run() {
     let mut world = booting(IDLE_DAEMON, |_| {});
     world.restart();
     world.send(Event::Stopping);
     assert!(world.stop_asked);
-    world.interrupt_job();
+    world.interrupt_run();
     world.restart();
-    world.pass_job();
+    world.pass_run();
     assert_eq!(
         (world.verdict(), world.started.len()),
         (Verdict::Healthy, 3)
@@ -111,12 +135,12 @@ fn a_new_driver_is_probed_before_the_gate_opens() {
     let mut world = booting(IDLE_DAEMON, |world| {
         drop(world.sight.versions.insert("module".into(), "570".into()))
     });
-    world.pass_job();
+    world.pass_run();
     world.sight.versions.insert("module".into(), "580".into());
     world.reboot();
-    world.pass_job();
+    world.pass_run();
     assert!(!world.ready);
-    world.pass_job();
+    world.pass_run();
     assert!(world.ready);
     assert_eq!(world.started[1..], ["quick gemm-fp64", "toolchain"]);
 }

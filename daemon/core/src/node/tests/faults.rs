@@ -1,5 +1,5 @@
 use super::*;
-use crate::catalogue::Profile;
+use crate::{catalogue::Profile, finding::Expectation, history::Kind};
 
 const NO_RETESTS: &str = "faults.retest-after = '300d'";
 
@@ -79,7 +79,7 @@ fn only_the_same_test_passing_for_as_long_clears_its_fault() {
         gpus: vec!["1".into()],
         ..RunRequest::default()
     });
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.fault_ids(), ["gemm-fp64-0000:00:00"]);
 
     world.diag("gemm-fp64", |result| result.seconds = 60.0);
@@ -95,7 +95,7 @@ fn the_node_returns_by_itself_after_its_retest() {
     world.wait(Period::minutes(2));
     assert_eq!(world.tested_gpus(), [0]);
     assert!(world.running.as_ref().unwrap().request.duration > Some(Period::seconds(60)));
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
@@ -105,7 +105,7 @@ fn a_fault_seen_again_during_its_retest_stands() {
     world.wait(Period::minutes(6));
     world.sees(&[failing("ecc", 0, retest(Test::Memory, 1))]);
     world.sees(&[]);
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Drained);
 }
 
@@ -130,7 +130,7 @@ fn a_fault_that_needs_a_reboot_waits_for_one_with_every_gpu_and_then_for_its_tes
         (world.verdict(), world.tested_gpus()),
         (Verdict::Drained, vec![0])
     );
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
@@ -156,6 +156,7 @@ fn a_fault_that_keeps_coming_back_waits_for_a_person() {
         world.wait(pause);
         world.sees(&[failing("nvlink", 0, Clears::Itself)]);
         world.sees(&[Check::pass("nvlink", gpu(0).subject(), "up")]);
+        world.live(Period::minutes(1));
         world.verdict()
     };
     let verdicts = [
@@ -183,6 +184,7 @@ fn a_fault_that_keeps_coming_back_waits_for_a_person() {
             id: "nvlink-0000:00:00".into(),
         })
         .unwrap();
+    world.live(Period::minutes(1));
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
@@ -193,7 +195,7 @@ fn hardware_that_fails_its_retests_is_not_tested_until_it_passes_by_luck() {
     for _ in 0..100 {
         world.wait(Period::hours(1));
         if world.running.is_some() {
-            world.finish_job(fail_gpu_0);
+            world.finish_run(fail_gpu_0);
         }
     }
     assert_eq!(
@@ -212,7 +214,7 @@ fn a_bad_optional_toolkit_degrades_until_every_route_has_passed() {
         cuda: Some("/opt/good".into()),
         ..RunRequest::default()
     });
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Degraded);
     world.diag("standard", |_| {});
     assert_eq!(world.verdict(), Verdict::Healthy);
@@ -234,7 +236,7 @@ fn quick_answers_its_own_unknown_result_but_not_that_of_every_route() {
     let jit_is_blind = |result: &mut TestResult| {
         if result.name == Test::Toolchain {
             blind(result);
-            result.metrics.insert("complete".into(), 0.0);
+            result.facts.partial = true;
         }
     };
     world.diag("quick", jit_is_blind);
@@ -267,14 +269,14 @@ fn trying_another_toolkit_or_mpi_marks_the_node_only_for_its_card_or_driver() {
     let mut world = World::new("");
     for request in [mpi, toolkit.clone()] {
         world.start_diag(request);
-        world.finish_job(|result| result.outcome = Outcome::Fail);
+        world.finish_run(|result| result.outcome = Outcome::Fail);
         assert_eq!(
             (world.diag_report().verdict, world.verdict()),
             (Verdict::Degraded, Verdict::Healthy)
         );
     }
     world.start_diag(toolkit);
-    world.finish_job(fail_gpu_0);
+    world.finish_run(fail_gpu_0);
     assert_eq!(world.verdict(), Verdict::Drained);
 }
 
@@ -295,19 +297,141 @@ fn a_diag_that_loses_a_gpu_is_cut_short_unless_that_gpu_was_busy_from_the_start(
 }
 
 #[test]
-fn work_on_the_driver_never_becomes_a_recurring_fault() {
-    for (name, remedy, verdict) in [
-        ("driver", "load", Verdict::Healthy),
-        ("driver-version", "reboot", Verdict::Healthy),
-        ("fabric-manager", "restart", Verdict::Healthy),
-        ("driver", "reboot", Verdict::Drained),
+fn only_the_nodes_own_hardware_makes_a_recurring_fault() {
+    for (name, blame, verdict) in [
+        ("driver", Blame::Driver, Verdict::Healthy),
+        ("fabric-manager", Blame::Driver, Verdict::Healthy),
+        ("infiniband", Blame::Hardware, Verdict::Healthy),
+        ("gpu-count", Blame::Hardware, Verdict::Healthy),
+        ("site-scratch", Blame::Configuration, Verdict::Healthy),
+        ("gpu", Blame::Hardware, Verdict::Drained),
     ] {
         let mut world = World::new("");
-        let advice = Advice::new(Blame::Driver, remedy, "mend it", Clears::Itself);
+        let advice = Advice::new(blame, Remedy::Inspect, "mend it", Clears::Itself);
         for _ in 0..4 {
             world.sees(&[Check::fail(name, Subject::NODE, "broken", advice.clone())]);
             world.sees(&[Check::pass(name, Subject::NODE, "fine")]);
+            world.live(Period::minutes(1));
         }
-        assert_eq!(world.verdict(), verdict, "{name} {remedy}");
+        assert_eq!(world.verdict(), verdict, "{name}");
     }
+}
+
+fn wrong_answer(result: &mut TestResult) {
+    fail_gpu_0(result);
+    if let Some(advice) = &mut result.advice {
+        advice.wrong_answer = true;
+    }
+}
+
+#[test]
+fn a_wrong_answer_waits_for_an_operator_unless_the_site_trusts_a_retest() {
+    for (toml, verdict) in [
+        ("", Verdict::Drained),
+        ("faults.wrong-answer = 'retest'", Verdict::Healthy),
+    ] {
+        let mut world = World::new(toml);
+        world.diag("sm", wrong_answer);
+        world.diag("sm", |_| {});
+        world.reboot();
+        world.live(Period::days(1));
+        assert_eq!(world.verdict(), verdict);
+    }
+}
+
+#[test]
+fn a_failure_counts_from_the_moment_it_is_seen_and_only_once() {
+    let mut world = World::new("");
+    world.start_diag(RunRequest {
+        what: vec![Selection::Test(Test::Sm)],
+        ..RunRequest::default()
+    });
+    let mut failure = TestResult::new(Test::Sm, gpu(0).subject(), Outcome::Fail, "not retried");
+    wrong_answer(&mut failure);
+    world.send(Event::Run(RunUpdate::EarlyFailure(Box::new(failure))));
+    assert_eq!(world.verdict(), Verdict::Drained);
+    world.finish_run(|result| {
+        wrong_answer(result);
+        result.detail = "repeats".into();
+    });
+    assert_eq!(world.state.report().faults[0].summary, "repeats");
+}
+
+#[test]
+fn a_check_or_an_expectation_that_leaves_the_config_ends_its_fault() {
+    let site = "[monitor.site-checks.scratch]\ncommand = 'false'";
+    let mut world = World::new(&format!("tests.floors.memory = 100\n{site}"));
+    world.diag("memory", |result| {
+        fail_gpu_0(result);
+        result
+            .advice
+            .iter_mut()
+            .for_each(|advice| advice.rests_on = Some(Expectation::Floor));
+    });
+    world.sees(&[
+        failing("site-scratch", 1, Clears::Itself),
+        failing("inforom", 1, Clears::Operator),
+    ]);
+    world.sees(&[]);
+    world.reload(&format!("tests.floors.memory = 100\n{site}"));
+    assert_eq!(world.fault_ids().len(), 3);
+    world.reload(site);
+    assert_eq!(
+        world.fault_ids(),
+        ["site-scratch-0000:01:00", "inforom-0000:01:00"]
+    );
+    world.reload("monitor.skip = ['inforom']");
+    assert_eq!(world.fault_ids(), [""; 0]);
+}
+
+#[test]
+fn clear_all_leaves_what_would_come_straight_back() {
+    let mut world = World::new("");
+    world.sees(&[
+        failing("ecc", 0, Clears::Operator),
+        failing("headless", 1, Clears::Itself),
+    ]);
+    world.sees(&[failing("headless", 1, Clears::Itself)]);
+    let refusal = world.command(Command::ClearAll).unwrap_err();
+    assert_eq!(
+        refusal.to_string(),
+        "cleared 1 fault; these still stand: headless-0000:01:00"
+    );
+}
+
+#[test]
+fn a_new_warning_reaches_the_history_once_also_on_a_degraded_node() {
+    let mut world = World::new("");
+    let warnings = [0, 1].map(|index| {
+        Check::warn(
+            "temperature",
+            gpu(index).subject(),
+            format!("GPU {index} is warm"),
+        )
+    });
+    world.sees(&warnings[..1]);
+    world.sees(&warnings);
+    world.restart();
+    world.sees(&warnings);
+    assert_eq!(
+        world.told(Kind::Warning),
+        [
+            "temperature warn: GPU 0 is warm",
+            "temperature warn: GPU 1 is warm"
+        ]
+    );
+}
+
+#[test]
+fn next_names_the_pending_test_after_a_reboot_and_the_acceptance_after_a_swap() {
+    let mut world = with_fault("", after_reboot());
+    let next = |world: &World| world.state.report().faults[0].action.clone();
+    assert_eq!(next(&world), "reset it");
+    world.reboot();
+    assert_eq!(next(&world), "a standard test is pending: it is running");
+    world.interrupt_run();
+
+    world.sight.gpus[0].uuid = "GPU-new".into();
+    world.sees(&[]);
+    assert!(next(&world).ends_with("inventory accept; jobs also wait for its quick test"));
 }

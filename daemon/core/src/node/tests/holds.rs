@@ -69,6 +69,7 @@ fn resume_and_a_repair_each_lift_only_their_own_drain() {
     world.command(drain("fan")).unwrap();
     world.sees(&[failing("temperature", 0, Clears::Itself)]);
     world.sees(&[Check::pass("temperature", gpu(0).subject(), "cool")]);
+    world.pass_run();
     assert_eq!(world.state.report().drained_by, [DrainedBy::Operator]);
 
     world.sees(&[failing("temperature", 0, Clears::Itself)]);
@@ -90,7 +91,7 @@ fn a_pause_stops_all_work_and_its_end_leaves_a_drain_standing() {
         })
         .unwrap();
     assert!(world.stop_asked);
-    world.interrupt_job();
+    world.interrupt_run();
 
     world.sees(&[failing("driver", 0, Clears::Itself)]);
     world.reboot();
@@ -102,6 +103,7 @@ fn a_pause_stops_all_work_and_its_end_leaves_a_drain_standing() {
 
     world.sight.checks.clear();
     world.command(Command::Unpause).unwrap();
+    world.pass_run();
     assert_eq!(world.state.report().drained_by, [DrainedBy::Operator]);
 }
 
@@ -170,7 +172,7 @@ fn shmoo_needs_the_flag_and_a_drained_idle_node() {
         world.command(Command::Resume),
         Err(Refusal::Refused(_))
     ));
-    world.pass_job();
+    world.pass_run();
     world.command(Command::Resume).unwrap();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
@@ -185,5 +187,5 @@ fn a_real_fault_gives_the_reason_even_after_a_drill() {
         })
         .unwrap();
     world.sees(&[failing("ecc", 1, Clears::Operator)]);
-    assert_eq!(world.state.judge().1, "ecc 0000:01:00 reset (+1 more)");
+    assert_eq!(world.judged().1, "ecc 0000:01:00 reset (+1 more)");
 }

@@ -1,8 +1,10 @@
-//! The state machine on a made-up node, whose surveys and jobs answer as each test says.
+//! The state machine on a made-up node, whose surveys and runs answer as each test says.
 
 mod boot;
 mod faults;
 mod holds;
+mod host_down;
+mod proofs;
 mod properties;
 mod retests;
 mod schedule;
@@ -11,16 +13,17 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::tz::TimeZone;
 
-use super::{Command, Effect, Event, Refusal, Role, Start, State, Stored};
+use super::{Command, Effect, Event, Refusal, Role, Start, State};
 use crate::{
-    burn::tests_in,
-    catalogue::{Selection, Test},
+    catalogue::{Remedy, Selection, Test, tests_in},
     config::Config,
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     gpu::Gpu,
+    history::Entry,
     report::{Report, Verdict},
     rules::Assessment,
     run::{RunPlan, RunRequest, RunUpdate, TestResult},
+    stored::Records,
     time::{Moment, Period, later},
 };
 
@@ -33,8 +36,9 @@ struct World {
     /// What the next survey sees.
     sight: Assessment,
     running: Option<RunPlan>,
-    /// What each job so far was asked to test, in order.
+    /// What each run so far was asked to test, in order.
     started: Vec<String>,
+    history: Vec<Entry>,
     stop_asked: bool,
     ready: bool,
 }
@@ -51,7 +55,7 @@ fn failing(name: &str, index: u32, clears: Clears) -> Check {
         name,
         gpu(index).subject(),
         "broken",
-        Advice::new(Blame::Hardware, "reset", "reset it", clears),
+        Advice::new(Blame::Hardware, Remedy::Reset, "reset it", clears),
     )
 }
 
@@ -62,7 +66,7 @@ fn retest(test: Test, seconds: u64) -> Clears {
     }
 }
 
-/// A config with these jobs alone.
+/// A config with these schedule entries alone.
 fn config(toml: &str) -> Config {
     let config: Config = toml::from_str(&format!("{toml}\n[jobs]")).unwrap();
     config.validate().unwrap();
@@ -97,7 +101,7 @@ impl World {
             next_poll: Duration::from_secs(30),
             ..Assessment::default()
         };
-        let state = State::new(start(0, role), Arc::new(config), Stored::default(), now);
+        let state = State::new(start(0, role), Arc::new(config), Records::default(), now);
         let mut world = Self {
             state,
             now,
@@ -105,6 +109,7 @@ impl World {
             sight,
             running: None,
             started: Vec::new(),
+            history: Vec::new(),
             stop_asked: false,
             ready: false,
         };
@@ -123,7 +128,7 @@ impl World {
     /// A new process, on what the old one had stored.
     fn restart(&mut self) {
         let stored =
-            serde_json::from_str(&serde_json::to_string(self.state.stored()).unwrap()).unwrap();
+            serde_json::from_str(&serde_json::to_string(&self.state.records()).unwrap()).unwrap();
         self.state = State::new(
             start(self.boots, IDLE_DAEMON),
             Arc::clone(&self.state.config),
@@ -147,7 +152,7 @@ impl World {
             match effect {
                 Effect::Survey(_) => surveys = true,
                 Effect::StartRun(plan) => {
-                    assert!(self.running.is_none(), "two jobs at once");
+                    assert!(self.running.is_none(), "two runs at once");
                     let what: Vec<String> =
                         plan.request.what.iter().map(ToString::to_string).collect();
                     self.started.push(what.join(" "));
@@ -155,7 +160,8 @@ impl World {
                 }
                 Effect::StopRun => self.stop_asked = true,
                 Effect::Ready => assert!(!std::mem::replace(&mut self.ready, true), "ready twice"),
-                Effect::StopSurvey | Effect::Record(_) | Effect::Keep(_) => {}
+                Effect::Record(entry) => self.history.push(entry),
+                Effect::StopSurvey | Effect::Keep(_) => {}
             }
         }
         if surveys {
@@ -193,9 +199,9 @@ impl World {
         self.wait(Period::seconds(31));
     }
 
-    /// Ends the running job. Every test passes in 100 s, unless `alter` changes its result.
-    fn finish_job(&mut self, alter: impl Fn(&mut TestResult)) {
-        let plan = self.running.take().expect("no job is running");
+    /// Ends the run under way. Every test passes in 100 s, unless `alter` changes its result.
+    fn finish_run(&mut self, alter: impl Fn(&mut TestResult)) {
+        let plan = self.running.take().expect("no run is under way");
         for gpu in &plan.gpus {
             for test in tests_in(&plan.request.what) {
                 let mut result = TestResult {
@@ -205,6 +211,7 @@ impl World {
                 if test == Test::Mpi {
                     result.subject = Subject::NODE;
                 }
+                result.facts.direct = test == Test::Peer;
                 alter(&mut result);
                 self.send(Event::Run(RunUpdate::Result(Box::new(result))));
             }
@@ -213,12 +220,12 @@ impl World {
         self.tick();
     }
 
-    fn pass_job(&mut self) {
-        self.finish_job(|_| {});
+    fn pass_run(&mut self) {
+        self.finish_run(|_| {});
     }
 
-    fn interrupt_job(&mut self) {
-        self.finish_job(interrupt);
+    fn interrupt_run(&mut self) {
+        self.finish_run(interrupt);
     }
 
     fn diag(&mut self, what: &str, alter: impl Fn(&mut TestResult)) {
@@ -226,7 +233,7 @@ impl World {
             what: vec![what.parse().unwrap()],
             ..RunRequest::default()
         });
-        self.finish_job(alter);
+        self.finish_run(alter);
     }
 
     fn start_diag(&mut self, request: RunRequest) {
@@ -234,7 +241,7 @@ impl World {
         self.tick();
     }
 
-    /// Lets `span` go by a minute at a time, with every job passing.
+    /// Lets `span` go by a minute at a time, with every run passing.
     fn live(&mut self, span: Period) {
         self.live_with(span, |_| {});
     }
@@ -243,13 +250,36 @@ impl World {
         for _ in 0..span.0.as_secs() / 60 {
             self.wait(Period::minutes(1));
             while self.running.is_some() {
-                self.finish_job(alter);
+                self.finish_run(alter);
             }
         }
     }
 
     fn verdict(&self) -> Verdict {
-        self.state.judge().0
+        self.judged().0
+    }
+
+    fn judged(&self) -> (Verdict, String) {
+        let report = self.state.report();
+        (report.verdict, report.reason)
+    }
+
+    fn clear(&mut self, id: &str) -> String {
+        self.command(Command::Clear { id: id.into() }).unwrap()
+    }
+
+    fn reload(&mut self, toml: &str) {
+        self.send(Event::Reloaded(Ok(Arc::new(config(toml)))));
+        self.tick();
+    }
+
+    /// The messages of the history's entries of this kind.
+    fn told(&self, kind: crate::history::Kind) -> Vec<&str> {
+        let entries = self
+            .history
+            .iter()
+            .filter(|entry| entry.kind() == Some(kind));
+        entries.map(|entry| entry.message.as_str()).collect()
     }
 
     fn diag_report(&self) -> Report {

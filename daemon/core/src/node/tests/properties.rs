@@ -12,7 +12,7 @@ use crate::scheduler::Claims;
 enum Happening {
     Sees(u32, Outcome, Clears),
     Waits(u64),
-    JobEnds(Outcome),
+    RunEnds(Outcome),
     Busy(u32, bool),
     Claimed(u32),
     Command(Command),
@@ -51,12 +51,12 @@ fn happening() -> impl Strategy<Value = Happening> {
             what: vec![standard],
             ..RunRequest::default()
         }),
-        Command::CancelRun { job: String::new() },
+        Command::CancelRun { run: String::new() },
     ];
     prop_oneof![
         4 => (0..2_u32, outcome(), proptest::sample::select(rules)).prop_map(|(gpu, outcome, clears)| Happening::Sees(gpu, outcome, clears)),
         3 => (1..100_000_u64).prop_map(Happening::Waits),
-        3 => outcome().prop_map(Happening::JobEnds),
+        3 => outcome().prop_map(Happening::RunEnds),
         1 => (0..2_u32, any::<bool>()).prop_map(|(gpu, busy)| Happening::Busy(gpu, busy)),
         1 => (0..3_u32).prop_map(Happening::Claimed),
         4 => proptest::sample::select(commands).prop_map(Happening::Command),
@@ -73,10 +73,10 @@ fn happen(world: &mut World, happening: &Happening) {
             ..Check::pass("ecc", gpu(index).subject(), "seen")
         }]),
         Happening::Waits(seconds) => world.wait(Period::seconds(seconds)),
-        Happening::JobEnds(_) if world.running.is_none() => {}
-        Happening::JobEnds(Outcome::Fail) => world.finish_job(fail_gpu_0),
-        Happening::JobEnds(Outcome::Skipped) => world.interrupt_job(),
-        Happening::JobEnds(outcome) => world.finish_job(|result| result.outcome = outcome),
+        Happening::RunEnds(_) if world.running.is_none() => {}
+        Happening::RunEnds(Outcome::Fail) => world.finish_run(fail_gpu_0),
+        Happening::RunEnds(Outcome::Skipped) => world.interrupt_run(),
+        Happening::RunEnds(outcome) => world.finish_run(|result| result.outcome = outcome),
         Happening::Busy(gpu, busy) => world.sight.gpus[gpu as usize].busy = busy,
         Happening::Claimed(index) => world.send(Event::Claims(Claims {
             prolog_seen: true,
@@ -117,14 +117,14 @@ proptest! {
     }
 
     #[test]
-    fn no_scheduled_job_starts_on_a_gpu_that_is_taken_or_during_a_pause(story in proptest::collection::vec(happening(), 1..60)) {
+    fn no_scheduled_run_starts_on_a_gpu_that_is_taken_or_during_a_pause(story in proptest::collection::vec(happening(), 1..60)) {
         let mut world = World::before_first_look(Config::default(), IDLE_DAEMON);
         for happening in &story {
-            let jobs_before = world.started.len();
+            let runs_before = world.started.len();
             happen(&mut world, happening);
-            let Some(run) = world.state.work.running.as_ref().filter(|_| world.started.len() > jobs_before) else { continue };
+            let Some(run) = world.state.runs.running().filter(|_| world.started.len() > runs_before) else { continue };
             prop_assert!(world.state.report().pause.is_none());
-            prop_assert!(run.name == "diag" || run.gpus.iter().all(|gpu| !gpu.busy && !world.state.claims.cover(gpu.pci)));
+            prop_assert!(run.is_diag() || run.order.gpus.iter().all(|gpu| !gpu.busy && !world.state.claims.cover(gpu.pci)));
         }
     }
 }

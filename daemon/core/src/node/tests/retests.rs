@@ -25,7 +25,7 @@ fn a_fault_found_by_comparison_is_retested_only_beside_an_idle_gpu_of_its_model(
         gpus: vec!["0".into(), "2".into()],
         ..RunRequest::default()
     });
-    world.pass_job();
+    world.pass_run();
     assert_eq!(
         (world.verdict(), world.started.len()),
         (Verdict::Drained, 2)
@@ -34,7 +34,7 @@ fn a_fault_found_by_comparison_is_retested_only_beside_an_idle_gpu_of_its_model(
     world.sight.gpus[1].busy = false;
     world.sees(&[]);
     assert_eq!(world.tested_gpus(), [0, 1]);
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
@@ -49,13 +49,13 @@ fn a_gpu_without_a_sibling_is_retested_alone() {
 
 #[test]
 fn a_retest_that_is_still_slow_or_fails_ends_nothing() {
-    for (outcome, detail) in [(Outcome::Warn, "slow: 45% below"), (Outcome::Fail, "wrong")] {
+    for (outcome, slow) in [(Outcome::Warn, true), (Outcome::Fail, false)] {
         let mut world = World::new("");
         world.diag("memory", found_by_comparison);
         world.diag("memory", |result| {
-            (result.outcome, result.detail) = (outcome, detail.into())
+            (result.outcome, result.facts.slow) = (outcome, slow)
         });
-        assert_eq!(world.fault_ids(), ["memory-0000:00:00"], "{detail}");
+        assert_eq!(world.fault_ids(), ["memory-0000:00:00"], "{outcome}");
     }
 }
 
@@ -65,7 +65,7 @@ fn a_retest_that_skipped_a_family_ends_nothing() {
     world.diag("sm", fail_gpu_0);
     world.diag("sm", |result| {
         result.outcome = Outcome::Warn;
-        result.evidence.insert("left_out".into(), "fp32".into());
+        result.facts.left_out = true;
     });
     assert_eq!(world.fault_ids(), ["sm-0000:00:00"]);
     world.diag("sm", |result| result.outcome = Outcome::Warn);
@@ -99,7 +99,7 @@ fn a_fault_that_shows_in_the_survey_after_its_retest_never_closes() {
         world.sees(&[]);
         world.wait(Period::minutes(6));
         world.sight.checks = vec![after];
-        world.pass_job();
+        world.pass_run();
         assert_eq!(world.state.report().faults, fault);
 
         world.sees(&[]);

@@ -22,6 +22,11 @@ fn step_clock(world: &mut World, hours: i64) {
     world.tick();
 }
 
+fn doubt(world: &mut World, subject: Subject) {
+    let debt = world.state.terms().doubt(subject, None);
+    world.state.owe(vec![debt]);
+}
+
 fn claim(indexes: &[u32]) -> Event {
     let gpus = indexes.iter().map(|&index| gpu(index).pci).collect();
     Event::Claims(Claims {
@@ -31,7 +36,7 @@ fn claim(indexes: &[u32]) -> Event {
 }
 
 #[test]
-fn the_default_jobs_each_run_at_their_rate() {
+fn the_default_entries_each_run_at_their_rate() {
     let mut config = Config::default();
     config.schedule.needs_prolog = false;
     let mut world = World::before_first_look(config, IDLE_DAEMON);
@@ -56,7 +61,7 @@ fn the_default_jobs_each_run_at_their_rate() {
 }
 
 #[test]
-fn without_a_prolog_jobs_run_only_while_the_node_is_drained_and_empty() {
+fn without_a_prolog_tests_run_only_while_the_node_is_drained_and_empty() {
     let mut world = World::new(HOURLY);
     world.live(Period::hours(3));
     assert!(
@@ -93,10 +98,10 @@ fn busy_and_claimed_gpus_get_their_turn_later() {
     world.sight.gpus[1].busy = false;
     world.sees(&[]);
     assert_eq!(world.tested_gpus(), [1]);
-    world.pass_job();
+    world.pass_run();
     world.send(claim(&[]));
     assert_eq!(world.tested_gpus(), [0]);
-    world.pass_job();
+    world.pass_run();
     world.live(Period::hours(12));
     assert_eq!(world.started.len(), 2);
 }
@@ -105,7 +110,7 @@ fn busy_and_claimed_gpus_get_their_turn_later() {
 fn an_interrupted_run_is_no_failure_and_runs_again() {
     let mut world = free_to_test(NIGHTLY);
     world.wait(Period::hours(16));
-    world.interrupt_job();
+    world.interrupt_run();
     assert_eq!(
         (world.verdict(), world.started.len()),
         (Verdict::Healthy, 1)
@@ -120,11 +125,11 @@ fn a_cancelled_run_waits_for_its_next_time() {
     world.wait(Period::hours(16));
     world
         .command(Command::CancelRun {
-            job: "night".into(),
+            run: "night".into(),
         })
         .unwrap();
     assert!(world.stop_asked);
-    world.interrupt_job();
+    world.interrupt_run();
     world.live(Period::hours(20));
     assert_eq!(world.started.len(), 1);
 }
@@ -138,8 +143,8 @@ fn a_diag_takes_over_from_a_scheduled_run() {
         ..RunRequest::default()
     });
     assert!(world.stop_asked);
-    world.interrupt_job();
-    world.pass_job();
+    world.interrupt_run();
+    world.pass_run();
     world.live(Period::minutes(10));
     assert_eq!(world.started, ["power", "sm", "power"]);
 }
@@ -187,17 +192,17 @@ fn a_cron_time_runs_once_whether_the_clock_jumps_over_it_or_back_before_it() {
 }
 
 #[test]
-fn a_clock_that_was_years_ahead_does_not_silence_a_job() {
+fn a_clock_that_was_years_ahead_does_not_silence_an_entry() {
     let mut world = free_to_test(NIGHTLY);
     step_clock(&mut world, 24_000);
-    world.pass_job();
+    world.pass_run();
     step_clock(&mut world, -24_000);
     world.live(Period::days(1));
     assert_eq!(world.started.len(), 2);
 }
 
 #[test]
-fn an_overdue_job_drains_only_if_the_site_says_so_and_then_waits_for_an_empty_node() {
+fn an_overdue_run_drains_only_if_the_site_says_so_and_then_waits_for_an_empty_node() {
     let overdue = |extra: &str| {
         let mut world = World::new(&format!("scheduler.kind = 'slurm'\n{NIGHTLY}{extra}"));
         world.send(claim(&[0, 1]));
@@ -215,23 +220,23 @@ fn an_overdue_job_drains_only_if_the_site_says_so_and_then_waits_for_an_empty_no
         drained_and_empty: true,
         ..View::default()
     })));
-    world.pass_job();
+    world.pass_run();
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 
 #[test]
-fn an_after_fault_job_does_not_prompt_itself() {
+fn an_after_fault_run_does_not_prompt_itself() {
     let mut world = free_to_test(
         "faults.retest-after = '300d'\n[jobs.deep]\ntests = ['sm']\nafter-fault = true",
     );
     world.sees(&[failing("ecc", 1, Clears::Operator)]);
-    world.finish_job(fail_gpu_0);
+    world.finish_run(fail_gpu_0);
     world.live(Period::hours(1));
     assert_eq!(world.started, ["sm"]);
 }
 
 #[test]
-fn a_job_that_cannot_tell_is_tried_three_times_and_then_waits_for_its_next_time() {
+fn a_run_that_cannot_tell_is_tried_three_times_and_then_waits_for_its_next_time() {
     let mut world = free_to_test(NIGHTLY);
     world.live_with(Period::days(1), blind);
     assert_eq!(
@@ -243,7 +248,7 @@ fn a_job_that_cannot_tell_is_tried_three_times_and_then_waits_for_its_next_time(
 }
 
 #[test]
-fn an_overdue_job_that_comes_to_no_result_ends_its_drain() {
+fn an_overdue_run_that_comes_to_no_result_ends_its_drain() {
     for (alter, runs) in [(blind as fn(&mut TestResult), 1), (interrupt, 3)] {
         let mut world = World::new(&format!("{NIGHTLY}drain-when-overdue = '1h'"));
         world.live_with(Period::days(1), alter);
@@ -255,14 +260,14 @@ fn an_overdue_job_that_comes_to_no_result_ends_its_drain() {
 }
 
 #[test]
-fn an_mpi_job_runs_once_on_a_node_with_gpus() {
+fn an_mpi_entry_runs_once_on_a_node_with_gpus() {
     let mut world = free_to_test(&NIGHTLY.replace("power", "mpi"));
     world.live(Period::days(1));
     assert_eq!(world.started, ["mpi"]);
 }
 
 #[test]
-fn a_drill_neither_starts_held_back_jobs_nor_excuses_its_gpu() {
+fn a_drill_neither_starts_held_back_runs_nor_excuses_its_gpu() {
     let mut world = World::new(HOURLY);
     world
         .command(Command::Drill {
@@ -279,7 +284,7 @@ fn a_drill_neither_starts_held_back_jobs_nor_excuses_its_gpu() {
 #[test]
 fn a_suspect_that_cannot_be_tested_is_shown_until_a_diag_has_tested_it() {
     let mut world = World::new("");
-    world.state.stored.suspects.push(gpu(1).subject());
+    doubt(&mut world, gpu(1).subject());
     world.live(Period::hours(1));
     world.diag("quick", |_| {});
     let waiting = |world: &World| {
@@ -304,10 +309,10 @@ fn a_suspect_that_cannot_be_tested_is_shown_until_a_diag_has_tested_it() {
 }
 
 #[test]
-fn a_suspect_is_tested_once_where_jobs_may_run() {
+fn a_suspect_is_tested_once_where_tests_may_run() {
     for (suspect, gpus) in [(gpu(1).subject(), vec![1]), (Subject::NODE, vec![0, 1])] {
         let mut world = free_to_test("");
-        world.state.stored.suspects.push(suspect);
+        doubt(&mut world, suspect);
         world.tick();
         assert_eq!(world.tested_gpus(), gpus);
         world.live(Period::hours(1));

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{Decision::*, *};
-use crate::{burn::Target, gpu::Gpu};
+use crate::{gpu::Gpu, run::Target};
 
 const TIMEOUT: f64 = 60.0;
 

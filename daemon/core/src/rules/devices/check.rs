@@ -2,6 +2,7 @@
 
 use super::{Found, NodeState, Role};
 use crate::{
+    catalogue::Remedy,
     finding::Blame,
     rules::{
         findings::{Finding, passing},
@@ -26,7 +27,7 @@ pub(in crate::rules) fn judge(files: &DriverFiles) -> Finding {
         };
         return Finding::Fail(
             list(&broken),
-            passing(Blame::Configuration, "devices", action),
+            passing(Blame::Configuration, Remedy::Devices, action),
         );
     }
     let flaws: Vec<String> = files

@@ -4,7 +4,7 @@ mod counters;
 mod debounce;
 mod schedule;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     devices::{Access, Found, NodeState, Statement},
@@ -79,11 +79,17 @@ impl Node {
             .unwrap()
     }
 
-    /// The memory goes through its stored form each time, as if the daemon had restarted.
+    /// The engine goes through its stored form each time, as if the daemon had restarted.
     fn poll_after(&mut self, seconds: u64) -> Assessment {
         self.now.uptime += Duration::from_secs(seconds);
-        self.engine = serde_json::from_str(&serde_json::to_string(&self.engine).unwrap()).unwrap();
-        self.engine.assess(&self.survey, &self.config, self.now)
+        let stored = serde_json::to_string(&self.engine.to_record()).unwrap();
+        self.engine = RuleEngine::from_record(serde_json::from_str(&stored).unwrap());
+        self.engine.assess(
+            &self.survey,
+            &self.config.monitor,
+            self.config.node.expected_gpus,
+            self.now,
+        )
     }
 
     fn outcome_after(&mut self, seconds: u64, name: &str) -> Outcome {

@@ -3,8 +3,11 @@ use crate::time::Period;
 
 fn request_after(node: &Node, seconds: u64, occasion: Occasion) -> SurveyRequest {
     let uptime = node.now.uptime + Duration::from_secs(seconds);
-    node.engine
-        .request(occasion, &node.config, Moment { uptime, ..node.now })
+    node.engine.request(
+        occasion,
+        &node.config.monitor,
+        Moment { uptime, ..node.now },
+    )
 }
 
 #[test]

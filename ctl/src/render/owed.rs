@@ -1,0 +1,39 @@
+//! The tests that a node owes.
+
+use gpunode_core::report::{OwedReport, Report};
+
+/// One block for each test and cause, however many GPUs owe it.
+pub(super) fn lines(report: &Report) -> String {
+    // A fault says itself what clears it.
+    let is_retest = |owed: &OwedReport| report.faults.iter().any(|fault| fault.id == owed.id);
+    let mut owed = Vec::from_iter(report.owed.iter().filter(|owed| !is_retest(owed)));
+    owed.sort_by_key(|owed| (!owed.awaited, &owed.summary));
+    let groups =
+        owed.chunk_by(|one, next| (one.awaited, &one.summary) == (next.awaited, &next.summary));
+    groups.map(|group| block(group, report)).collect()
+}
+
+fn block(group: &[&OwedReport], report: &Report) -> String {
+    let gpus = report
+        .gpus
+        .iter()
+        .filter(|gpu| group.iter().any(|owed| gpu.is(&owed.subject)));
+    let numbers = Vec::from_iter(gpus.map(|gpu| gpu.index.to_string()));
+    let place = match numbers.len() {
+        0 => String::new(),
+        1 => format!(", on GPU {}", numbers[0]),
+        _ => format!(", on GPUs {}", numbers.join(",")),
+    };
+    let OwedReport {
+        summary,
+        next,
+        awaited,
+        ..
+    } = group[0];
+    let wait = if *awaited {
+        "; batch jobs wait for it"
+    } else {
+        ""
+    };
+    format!("  owed: {summary}{place}{wait}\n      next:   {next}\n")
+}

@@ -1,0 +1,181 @@
+//! The list of faults.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    fault::{Fault, Source},
+    settings::Settings,
+};
+use crate::{
+    catalogue::Test,
+    finding::{Blame, Check, Subject},
+    gpu::Gpu,
+    proof::Failures,
+    stored::{FaultBookRecord, OccurrenceRecord},
+    time::later,
+};
+
+/// The standing faults, oldest first, and the recent ones.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FaultBook {
+    standing: Vec<Fault>,
+    recent: Vec<Occurrence>,
+}
+
+#[derive(Debug, Clone)]
+struct Occurrence {
+    name: String,
+    subject: Subject,
+    time: Timestamp,
+}
+
+/// Where and when a failure was seen.
+#[derive(Clone, Copy)]
+pub(crate) struct Sighting<'a> {
+    pub source: Source,
+    pub boot_id: &'a str,
+    pub time: Timestamp,
+}
+
+impl Failures for FaultBook {
+    fn has_failed(&self, gpu: &Gpu, test: Test) -> bool {
+        self.real()
+            .any(|fault| fault.test() == Some(test) && gpu.is(&fault.subject))
+    }
+}
+
+impl FaultBook {
+    pub(crate) fn all(&self) -> &[Fault] {
+        &self.standing
+    }
+
+    /// The standing faults, less the drills.
+    pub(crate) fn real(&self) -> impl Iterator<Item = &Fault> {
+        self.standing
+            .iter()
+            .filter(|fault| fault.source != Source::Drill)
+    }
+
+    pub(crate) fn stands(&self, check: &Check) -> bool {
+        self.standing.iter().any(|fault| fault.is_about(check))
+    }
+
+    pub(crate) fn has_from(&self, source: Source) -> bool {
+        self.standing.iter().any(|fault| fault.source == source)
+    }
+
+    /// Opens the fault that the failed `check` stands for, and returns it; or else brings it up to date.
+    pub(crate) fn raise(
+        &mut self,
+        check: &Check,
+        seen: Sighting<'_>,
+        settings: &Settings,
+    ) -> Option<&Fault> {
+        let advice = check.advice.as_ref()?;
+        let known = self.standing.iter().position(|fault| fault.is_about(check));
+        let index = known.unwrap_or_else(|| {
+            self.standing.push(Fault {
+                name: check.name.clone(),
+                subject: check.subject.clone(),
+                summary: check.detail.clone(),
+                advice: advice.clone(),
+                source: seen.source,
+                since: seen.time,
+                boot_id: seen.boot_id.to_owned(),
+                times: 0,
+                chronic: false,
+                foreign: None,
+            });
+            self.standing.len() - 1
+        });
+        let fault = &mut self.standing[index];
+        let came_back = match seen.source {
+            Source::Test => advice.blame == Blame::Hardware,
+            Source::KernelLog => fault.boot_id != seen.boot_id,
+            Source::Check | Source::Drill | Source::Store | Source::HostDown => false,
+        };
+        fault.update(check, advice);
+        seen.boot_id.clone_into(&mut fault.boot_id);
+        if fault.repeats_matter() && (known.is_none() || came_back) {
+            let window = settings.repeat_window.0;
+            self.recent
+                .retain(|past| later(past.time, window) > seen.time);
+            self.recent.push(Occurrence {
+                name: check.name.clone(),
+                subject: check.subject.clone(),
+                time: seen.time,
+            });
+            let is_same =
+                |past: &&Occurrence| past.name == check.name && past.subject.is(&check.subject);
+            fault.times = self.recent.iter().filter(is_same).count();
+            fault.chronic |= fault.times >= settings.repeat_limit;
+        }
+        known.is_none().then_some(fault)
+    }
+
+    /// Takes newer words for a fault, if it stands. It does not count as having come back.
+    pub(crate) fn amend(&mut self, check: &Check) {
+        let fault = self.standing.iter_mut().find(|fault| fault.is_about(check));
+        if let (Some(fault), Some(advice)) = (fault, &check.advice) {
+            fault.update(check, advice);
+        }
+    }
+
+    /// As `amend`, for a fault that was opened before its cause was known: any way out will do.
+    pub(crate) fn restate(&mut self, check: &Check) {
+        let fault = self.standing.iter_mut().find(|fault| fault.is_about(check));
+        if let (Some(fault), Some(advice)) = (fault, &check.advice) {
+            (fault.summary, fault.advice) = (check.detail.clone(), advice.clone());
+        }
+    }
+
+    /// Ends the faults that `ends` picks, and returns them.
+    pub(crate) fn end(&mut self, ends: impl Fn(&Fault) -> bool) -> Vec<Fault> {
+        self.standing.extract_if(.., |fault| ends(fault)).collect()
+    }
+
+    pub(crate) fn follow_cards(&mut self, gpus: &[Gpu]) {
+        for fault in &mut self.standing {
+            crate::gpu::follow(&mut fault.subject, gpus);
+        }
+    }
+
+    /// Keeps the real time since each occurrence when the wall clock jumps by `step`.
+    pub(crate) fn clock_stepped(&mut self, step: SignedDuration) {
+        for past in &mut self.recent {
+            past.time = past.time.checked_add(step).unwrap_or(past.time);
+        }
+    }
+
+    pub(crate) fn from_record(record: FaultBookRecord) -> Self {
+        let occurrence = |OccurrenceRecord {
+                              name,
+                              subject,
+                              time,
+                          }| Occurrence {
+            name,
+            subject,
+            time,
+        };
+        Self {
+            standing: record.standing.into_iter().map(Fault::from).collect(),
+            recent: record.recent.into_iter().map(occurrence).collect(),
+        }
+    }
+
+    pub(crate) fn to_record(&self) -> FaultBookRecord {
+        let occurrence = |Occurrence {
+                              name,
+                              subject,
+                              time,
+                          }| OccurrenceRecord {
+            name,
+            subject,
+            time,
+        };
+        FaultBookRecord {
+            standing: self.standing.iter().map(Into::into).collect(),
+            recent: self.recent.iter().cloned().map(occurrence).collect(),
+        }
+    }
+}

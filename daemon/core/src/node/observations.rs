@@ -1,0 +1,159 @@
+//! Routes surveys and the kernel log to the faults and the debts.
+
+use super::{Effect, Role, State};
+use crate::{
+    catalogue::{Remedy, SelfCheck},
+    faults::{Fault, Source},
+    finding::{Advice, Blame, Check, Clears, Outcome, Subject},
+    gpu::Gpu,
+    history::Kind,
+    kernel_log::{Batch, Consequence},
+    owed::Cause,
+    rules::{Assessment, Occasion, Survey},
+};
+
+impl State {
+    pub(super) fn start_survey(&mut self) {
+        let first = self.seen.is_none();
+        if !first && !self.is_daemon() {
+            return;
+        }
+        let occasion = match (self.poller.begin(first, self.now), self.start.role) {
+            (None, _) => return,
+            (Some(_), Role::Alone(occasion)) => occasion,
+            (Some(_), Role::Hook) => Occasion::Brief,
+            (Some(occasion), Role::Daemon { .. }) => occasion,
+        };
+        let request = self.rules.request(occasion, &self.config.monitor, self.now);
+        self.outbox.push(Effect::Survey(request));
+    }
+
+    pub(super) fn surveyed(&mut self, survey: &Survey) {
+        if !self.poller.discards_answer() {
+            let (settings, expected) = (&self.config.monitor, self.config.node.expected_gpus);
+            let seen = self.rules.assess(survey, settings, expected, self.now);
+            self.assessed(seen);
+        }
+    }
+
+    pub(super) fn assessed(&mut self, seen: Assessment) {
+        let knows_cards = seen.driver_answers || self.config.node.expected_gpus == Some(0);
+        self.poller.answered(seen.next_poll, knows_cards, self.now);
+        self.faults.follow_cards(&seen.gpus);
+        for check in &seen.checks {
+            self.checked(check);
+        }
+        if self.is_daemon() {
+            self.note_changes(&seen);
+        }
+        let was_blind = self.seen.replace(seen).is_none();
+        if self.is_daemon() && was_blind {
+            self.spare_running_jobs();
+        }
+        self.boot.note_survey();
+        if self.poller.is_up_to_date() {
+            self.conclude_run();
+        }
+    }
+
+    fn checked(&mut self, check: &Check) {
+        if check.outcome == Outcome::Fail {
+            self.raise(check, Source::Check);
+            return;
+        }
+        let settings = &self.config.faults;
+        let is_good = matches!(check.outcome, Outcome::Pass | Outcome::Warn);
+        let mended = self
+            .faults
+            .end(|fault| is_good && fault.ends_with(check, settings));
+        let repairs = Vec::from_iter(mended.iter().filter_map(|fault| self.terms().repair(fault)));
+        self.faults_ended(&mended, "its check passed");
+        self.owe(repairs);
+        let lingers = |fault: &Fault| fault.is_about(check) && fault.shows_under_load();
+        if check.outcome > Outcome::Pass && self.faults.all().iter().any(lingers) {
+            self.owed.renew_fault(&check.name, &check.subject);
+        }
+    }
+
+    /// New software and new cards.
+    fn note_changes(&mut self, seen: &Assessment) {
+        if let Some(changes) = self.versions.update(&seen.versions) {
+            self.outbox
+                .record(Kind::Versions, Subject::NODE, &changes.words);
+            let is_returning = self
+                .owed
+                .all()
+                .iter()
+                .any(|debt| *debt.cause() == Cause::Unpause);
+            let jobs_wait = changes.has_new_driver || is_returning || self.boot.is_before_jobs();
+            let driver = changes
+                .has_new_driver
+                .then(|| self.terms().service(Subject::NODE, Cause::NewDriver));
+            self.owe(
+                driver
+                    .into_iter()
+                    .chain(self.terms().change(jobs_wait))
+                    .collect(),
+            );
+        }
+        let cards = self.owed.newcomers(&seen.gpus).into_iter();
+        self.owe(
+            cards
+                .map(|gpu| self.terms().service(gpu.subject(), Cause::NewCard))
+                .collect(),
+        );
+    }
+
+    pub(super) fn read_log(&mut self, batch: &Batch) {
+        self.log_read |= !batch.catching_up || batch.unreadable.is_some();
+        let gpus = if self.boot.knows_the_cards() {
+            self.known_gpus()
+        } else {
+            Vec::new()
+        };
+        for consequence in self
+            .kernel_log
+            .absorb(batch, &gpus, &self.config.kernel_log, self.now)
+        {
+            match consequence {
+                Consequence::Fault(check) => _ = self.raise(&check, Source::KernelLog),
+                Consequence::Amend(check) => self.faults.amend(&check),
+                Consequence::Note {
+                    subject,
+                    kind,
+                    message,
+                } => self.outbox.record(kind, subject, &message),
+                Consequence::Test(subject, part) => {
+                    self.owe(vec![self.terms().doubt(subject, part)])
+                }
+                Consequence::Poll => self.poller.want(Occasion::Poll),
+            }
+        }
+    }
+
+    /// The GPUs of the last survey, also during a pause.
+    pub(super) fn known_gpus(&self) -> Vec<Gpu> {
+        match &self.seen {
+            Some(seen) => seen.gpus.clone(),
+            None => self.inventory().as_last_seen(),
+        }
+    }
+
+    pub(super) fn store_damaged(&mut self, cause: &str) {
+        let id = SelfCheck::StateFile.word();
+        let action = format!(
+            "restore the file from a backup and restart gpunoded, or set it aside with gpunodectl clear {id}"
+        );
+        let advice = Advice::new(
+            Blame::Configuration,
+            Remedy::Unreadable,
+            action,
+            Clears::Operator,
+        );
+        let summary = format!("{cause}; it may hold a drain");
+        self.raise(
+            &Check::fail(id, Subject::NODE, summary, advice),
+            Source::Store,
+        );
+    }
+}

@@ -1,0 +1,39 @@
+//! The effects of one step.
+
+use jiff::Timestamp;
+
+use super::messages::Effect;
+use crate::{
+    finding::Subject,
+    history::{Entry, Kind},
+    text::one_line,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Outbox(Vec<Effect>);
+
+impl Outbox {
+    pub(super) fn push(&mut self, effect: Effect) {
+        self.0.push(effect);
+    }
+
+    /// Adds a line to the history. [`Self::take`] dates it.
+    pub(super) fn record(&mut self, kind: Kind, subject: Subject, message: &str) {
+        self.push(Effect::Record(Entry {
+            id: 0,
+            time: Timestamp::default(),
+            kind: kind.to_string(),
+            subject,
+            message: one_line(message),
+        }));
+    }
+
+    pub(super) fn take(&mut self, now: Timestamp) -> Vec<Effect> {
+        for effect in &mut self.0 {
+            if let Effect::Record(entry) = effect {
+                entry.time = now;
+            }
+        }
+        std::mem::take(&mut self.0)
+    }
+}

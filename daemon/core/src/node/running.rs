@@ -1,0 +1,297 @@
+//! Starts runs, and routes their results to the faults and the debts.
+
+use std::time::Duration;
+
+use super::{Effect, Refusal, State, calendar};
+use crate::{
+    faults::{Fault, Source},
+    finding::{Outcome, Subject},
+    gpu::Gpu,
+    history::Kind,
+    owed::Debt,
+    proof::Scene,
+    rules::Occasion,
+    run::{RunRequest, RunUpdate, TestResult},
+    runs::{self, Order, Origin, Outlook, Run},
+    schedule::{LastRun, Turn},
+    text::counted,
+};
+
+/// How old a survey may be and still say that a GPU is idle.
+const FRESH: Duration = Duration::from_secs(30);
+
+impl State {
+    /// Queues a `diag`, and returns its number.
+    pub(super) fn queue_diag(&mut self, request: RunRequest) -> Result<u64, Refusal> {
+        let refuse = |reason: &str| Err(Refusal::Refused(reason.into()));
+        runs::check_request(&request, &self.config).map_err(Refusal::Invalid)?;
+        if !self.may_work() {
+            return refuse("gpunode is paused or stopping, so it leaves the driver alone");
+        }
+        if self.runs.active().any(Run::is_diag) {
+            return refuse("another diag is running; gpunodectl jobs cancel stops it");
+        }
+        if let Some(seen) = &self.seen {
+            runs::named_gpus(&request, &seen.gpus).map_err(Refusal::Invalid)?;
+        }
+        if runs::changes_clocks(&request.what) && !(self.drain.stands() && self.is_empty()) {
+            return refuse(
+                "shmoo needs the daemon and an idle node that you have drained with gpunodectl drain",
+            );
+        }
+        if self.runs.running().is_some() {
+            self.outbox.push(Effect::StopRun);
+        }
+        if self.is_daemon() {
+            let occasion = if request.includes_checks() {
+                Occasion::Thorough
+            } else {
+                Occasion::Poll
+            };
+            self.poller.look_again(occasion, self.now);
+        }
+        Ok(self.runs.enqueue(Order {
+            origin: Origin::Diag,
+            request,
+            gpus: Vec::new(),
+            debts: Vec::new(),
+        }))
+    }
+
+    pub(super) fn start_next_run(&mut self) {
+        if self.runs.running().is_some() || self.seen.is_none() {
+            return;
+        }
+        if self.runs.queued().is_some() {
+            return self.start_diag();
+        }
+        if !self.is_daemon() {
+            return;
+        }
+        self.advance_timetable();
+        match self.outlook().and_then(Outlook::next_run) {
+            Some(order) if self.poller.looked_within(FRESH, self.now) => {
+                let gpus = order.gpus.clone();
+                self.runs.enqueue(order);
+                self.launch(gpus);
+            }
+            Some(_) => self.poller.want_unless_out(),
+            None => {}
+        }
+    }
+
+    fn start_diag(&mut self) {
+        if !self.poller.is_up_to_date() {
+            return self.poller.want_unless_out();
+        }
+        let is_daemon = self.is_daemon();
+        let (Some(run), Some(seen)) = (self.runs.queued(), &mut self.seen) else {
+            return;
+        };
+        let request = &run.order.request;
+        let gpus = runs::named_gpus(request, &seen.gpus)
+            .ok()
+            .filter(|_| seen.driver_answers)
+            .unwrap_or_default();
+        if gpus.is_empty() && request.what.iter().all(|what| what.needs_gpu()) {
+            return self.runs.drop_queued(false);
+        }
+        // Alone, single tests answer for themselves; the survey only found their GPUs.
+        if !is_daemon && !request.includes_checks() {
+            seen.checks.clear();
+            self.faults.end(|_| true);
+        }
+        self.launch(gpus);
+    }
+
+    fn launch(&mut self, gpus: Vec<Gpu>) {
+        let (Some(plan), Some(run)) = (
+            self.runs.launch(gpus, self.owed.stamp(), self.now.wall),
+            self.runs.running(),
+        ) else {
+            return;
+        };
+        let what = Vec::from_iter(plan.request.what.iter().map(ToString::to_string)).join(" ");
+        let gpus = counted(plan.gpus.len(), "GPU");
+        let message = format!(
+            "{} started: {what} on {gpus}, seed {}",
+            run.name(),
+            plan.seed
+        );
+        self.outbox.record(Kind::Run, Subject::NODE, &message);
+        self.outbox.push(Effect::StartRun(Box::new(plan)));
+    }
+
+    fn advance_timetable(&mut self) {
+        let calendar = calendar(&self.start, &self.config);
+        self.timetable
+            .advance(&self.config.jobs, &calendar, self.now.wall);
+        for name in self
+            .outlook()
+            .map(Outlook::finished_entries)
+            .unwrap_or_default()
+        {
+            self.timetable
+                .finish(&name, &self.config.jobs[&name], &calendar, self.now.wall);
+        }
+    }
+
+    pub(super) fn run_updated(&mut self, update: RunUpdate) {
+        match update {
+            RunUpdate::Progress { done, doing } => self.runs.note_progress(done, doing),
+            RunUpdate::EarlyFailure(failure) => self.take_early_failure(*failure),
+            RunUpdate::Result(result) => self.take_result(*result),
+        }
+    }
+
+    fn take_early_failure(&mut self, failure: TestResult) {
+        let counts = self
+            .runs
+            .running()
+            .is_some_and(|run| !run.order.request.is_trial(&failure));
+        if let Some(check) = failure.as_failed_check().filter(|_| counts) {
+            let opened_fault = self.raise(&check, Source::Test);
+            self.runs.note_early_failure(failure, opened_fault);
+        }
+    }
+
+    fn take_result(&mut self, mut result: TestResult) {
+        let Some(run) = self.runs.running() else {
+            return;
+        };
+        let (request, told_early) = (run.order.request.clone(), run.early_failure_of(&result));
+        result.finished = Some(self.now.wall);
+        result.metrics.retain(|_, value| value.is_finite());
+        self.runs.note_result(result.clone());
+        if result.interrupted {
+            return;
+        }
+        self.outbox.push(Effect::Keep(Box::new(result.clone())));
+        if result.outcome > Outcome::Pass {
+            let message = format!("{} {}: {}", result.name, result.outcome, result.detail);
+            self.outbox
+                .record(Kind::Test, result.subject.clone(), &message);
+        }
+        if request.is_trial(&result) {
+            return;
+        }
+        match (result.as_failed_check(), told_early) {
+            (None, _) => {}
+            (Some(check), Some(true)) if self.faults.stands(&check) => self.faults.restate(&check),
+            (Some(check), Some(false)) if self.faults.stands(&check) => self.faults.amend(&check),
+            (Some(check), _) => _ = self.raise(&check, Source::Test),
+        }
+        let gpus = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
+        self.results.keep(&result, &request, gpus);
+    }
+
+    pub(super) fn run_ended(&mut self) {
+        let overdue = self.overdue().map(String::from);
+        let Some(run) = self.runs.end() else { return };
+        self.poller.look_again(Occasion::Poll, self.now);
+        let last = LastRun {
+            finished: self.now.wall,
+            outcome: run.outcome(),
+            interrupted: run.was_interrupted(),
+        };
+        let cut_short = if last.interrupted {
+            ", interrupted"
+        } else {
+            ""
+        };
+        self.outbox.record(
+            Kind::Run,
+            Subject::NODE,
+            &format!("{} ended: {}{cut_short}", run.name(), last.outcome),
+        );
+        self.timetable.note_run(run.name(), last);
+
+        if let Some(entry) = self
+            .config
+            .jobs
+            .get(run.name())
+            .filter(|_| run.order.debts.is_empty())
+        {
+            let turn = Turn {
+                gpus: &run.order.gpus,
+                results: &run.results,
+                cancelled: run.cancelled,
+                drained_for_it: overdue.as_deref() == Some(run.name()),
+            };
+            if self.timetable.take_turn(
+                run.name(),
+                &turn,
+                self.config.schedule.retry_after.0,
+                self.now,
+            ) {
+                self.timetable.finish(
+                    run.name(),
+                    entry,
+                    &calendar(&self.start, &self.config),
+                    self.now.wall,
+                );
+            }
+        }
+        if !self.is_daemon() || !self.may_work() || self.owed.all().is_empty() {
+            self.runs.conclude();
+        }
+    }
+
+    /// Follows the first survey that began after the run's tests.
+    pub(super) fn conclude_run(&mut self) {
+        let (Some(run), Some(seen)) = (self.runs.ended(), &self.seen) else {
+            return;
+        };
+        let (pace, now) = (self.pace(), self.now.wall);
+        let scene = Scene {
+            seen,
+            boot_id: &self.start.boot_id,
+            failures: &self.faults,
+        };
+        let judge = |debt: &Debt| {
+            debt.proof()
+                .judge(debt.subject(), &run.order.request, &run.results, scene)
+        };
+        let paid = self
+            .owed
+            .settle((run.began, &run.order.debts), judge, pace, now);
+        if run.cancelled {
+            self.owed
+                .set_wait(pace.retry_after, now, |debt| run.is_for(debt));
+        }
+        let is_retested = |fault: &Fault| {
+            paid.iter()
+                .any(|debt| debt.is_for_fault(fault.name(), fault.subject()))
+        };
+        let retested = self.faults.end(is_retested);
+        self.faults_ended(&retested, "its retest passed");
+        self.runs.conclude();
+    }
+
+    /// Stops the run called `wanted`, by name or number; any run if that is empty.
+    pub(super) fn cancel_run(&mut self, wanted: &str, by: &str) -> Result<String, Refusal> {
+        let is_wanted =
+            |run: &&Run| wanted.is_empty() || wanted == run.name() || wanted == run.id.to_string();
+        let Some(run) = self.runs.active().find(is_wanted).cloned() else {
+            return match wanted {
+                "" => Ok("no run is under way".into()),
+                _ => Err(Refusal::Refused(format!("no run {wanted:?} is under way"))),
+            };
+        };
+        if self.runs.queued().is_some_and(|queued| queued.id == run.id) {
+            self.runs.drop_queued(true);
+        } else {
+            self.runs.cancel_running();
+            self.outbox.push(Effect::StopRun);
+        }
+        self.outbox.record(
+            Kind::Run,
+            Subject::NODE,
+            &format!("{} cancelled by {by}", run.name()),
+        );
+        self.waive(&format!("cancelled by {by}"), |debt| {
+            run.is_for(debt) && !debt.jobs_wait()
+        });
+        Ok(format!("cancelled {}", run.name()))
+    }
+}

@@ -1,0 +1,217 @@
+//! Says of each fault and each debt what comes next, as the node now stands.
+
+use crate::{
+    admission::{DebtStanding, Grounds},
+    catalogue::{Remedy, SelfCheck, Test},
+    config::Config,
+    faults::{Fault, Latch, Source},
+    finding::{Check, Outcome},
+    gpu::Gpu,
+    owed::{Cause, Debt},
+    report::{FaultReport, OwedReport},
+    runs::{HeldBack, Outlook, RunQueue},
+};
+
+pub(super) struct Wording<'a> {
+    pub config: &'a Config,
+    pub boot_id: &'a str,
+    pub grounds: Grounds<'a>,
+    /// `None` while the node has not been looked at.
+    pub outlook: Option<Outlook<'a>>,
+    pub runs: &'a RunQueue,
+}
+
+impl Wording<'_> {
+    pub(super) fn fault(&self, fault: &Fault) -> FaultReport {
+        let repeats = match fault.times() {
+            0 | 1 => String::new(),
+            times => format!("; {times} times in {}", self.config.faults.repeat_window),
+        };
+        FaultReport {
+            id: fault.id(),
+            subject: fault.subject().clone(),
+            summary: format!("{}{repeats}", fault.summary()),
+            blame: fault.advice().blame,
+            action: self.next_for_fault(fault),
+            clears: self.clears(fault),
+            since: Some(fault.since()),
+            drill: fault.source() == Source::Drill,
+        }
+    }
+
+    fn clears(&self, fault: &Fault) -> String {
+        let (advice, by_hand) = (fault.advice(), format!("gpunodectl clear {}", fault.id()));
+        let own_test = fault.test().filter(|&test| Test::is_own(test));
+        match (fault.latch(&self.config.faults), own_test) {
+            (Some(Latch::Drill), _) => "with gpunodectl drill --clear".to_owned(),
+            (Some(Latch::Recurring), _) => format!("it keeps coming back, so only by {by_hand}"),
+            (Some(Latch::WrongAnswer), _) => {
+                format!(
+                    "a later pass may be luck, so only by {by_hand}, after which a test must pass; or with a replacement card"
+                )
+            }
+            (Some(Latch::Rule), _) if fault.subject().pci.is_none() => {
+                "when an operator clears it".to_owned()
+            }
+            (None, Some(test)) if self.config.tests.own.lacks(test) => {
+                format!("the config no longer has tests.own.{test}, so only by {by_hand}")
+            }
+            (None, Some(_)) => format!(
+                "{} beside an equal GPU; if none is left, by {by_hand}",
+                advice.clears
+            ),
+            (None, None) if advice.needs_siblings => {
+                format!(
+                    "{}, beside another GPU of its model if there is one",
+                    advice.clears
+                )
+            }
+            (Some(Latch::Rule) | None, _) => advice.clears.to_string(),
+        }
+    }
+
+    /// The fault's own advice, until the node shows that it has been followed.
+    fn next_for_fault(&self, fault: &Fault) -> String {
+        let (advice, debts) = (fault.advice(), self.grounds.owed.all());
+        if let Some(card) = self.replacement_of(fault) {
+            let owed = debts
+                .iter()
+                .find(|debt| debt.jobs_wait() && card.is(debt.subject()));
+            let test = owed.map(|debt| format!("; jobs also wait for its {} test", debt.proof()));
+            return format!(
+                "another card is in its slot: run gpunodectl inventory accept{}",
+                test.unwrap_or_default()
+            );
+        }
+        let retest = debts
+            .iter()
+            .find(|debt| debt.is_for_fault(fault.name(), fault.subject()));
+        let Some(debt) = retest.filter(|_| advice.remedy.is_done_by_reboot()) else {
+            return advice.action.clone();
+        };
+        let checks = || self.grounds.sight.seen.iter().flat_map(|seen| &seen.checks);
+        let check_passes =
+            checks().any(|check| fault.is_about(check) && check.outcome == Outcome::Pass);
+        if fault.boot_id() != self.boot_id || check_passes {
+            format!(
+                "a {} test is pending: {}",
+                debt.proof(),
+                self.next_for_debt(debt)
+            )
+        } else if advice.remedy == Remedy::Reset && fault.source() == Source::KernelLog {
+            // A reset leaves no trace that gpunode can see.
+            format!(
+                "{}; then a {} test is pending: {}",
+                advice.action,
+                debt.proof(),
+                self.next_for_debt(debt)
+            )
+        } else {
+            advice.action.clone()
+        }
+    }
+
+    fn replacement_of(&self, fault: &Fault) -> Option<&Gpu> {
+        let (subject, gpus) = (fault.subject(), &self.grounds.sight.seen?.gpus);
+        let has_left =
+            subject.gpu.is_some() && !gpus.iter().any(|gpu| gpu.present && gpu.is(subject));
+        gpus.iter()
+            .find(|gpu| has_left && gpu.present && Some(gpu.pci) == subject.pci)
+    }
+
+    pub(super) fn debt(&self, debt: &Debt) -> OwedReport {
+        OwedReport {
+            id: debt.name(),
+            subject: debt.subject().clone(),
+            tests: debt.proof().tests.clone(),
+            cause: debt.cause().words().0.to_owned(),
+            awaited: !self.config.node.observe_only
+                && self.grounds.standing_of(debt) == DebtStanding::Awaited,
+            since: debt.since(),
+            summary: format!("{}, {}", debt.proof(), debt.cause()),
+            next: self.next_for_debt(debt),
+        }
+    }
+
+    fn next_for_debt(&self, debt: &Debt) -> String {
+        if self.is_under_way(debt) {
+            return "it is running".into();
+        }
+        let wait = match (self.outlook, self.held_back()) {
+            (Some(outlook), _) if !debt.proof().can_count(outlook.scene) => {
+                return "it waits for a reboot that brings back every GPU".into();
+            }
+            (Some(outlook), None) if !debt.is_due(outlook.now.wall) => {
+                format!("it is due at {:.0}", debt.next_try())
+            }
+            (_, None) => "it waits for its turn on an idle GPU".into(),
+            (_, Some(HeldBack::NoProlog)) => "scheduled runs are held back".into(),
+            (_, Some(why)) => return why.to_string(),
+        };
+        format!("{wait}; {} runs it now", self.command_for(debt))
+    }
+
+    /// The `diag` that gives the same proof.
+    fn command_for(&self, debt: &Debt) -> String {
+        let proof = debt.proof();
+        let gpu = self
+            .grounds
+            .sight
+            .seen
+            .and_then(|seen| seen.gpus.iter().find(|gpu| gpu.is(debt.subject())));
+        let duration = proof.request(gpu.map_or(1, Gpu::turns)).duration;
+        let duration = duration.map(|duration| format!(" --duration {duration}"));
+        let alone = gpu
+            .filter(|_| !proof.needs_company())
+            .map(|gpu| format!(" --gpu {}", gpu.index));
+        format!(
+            "gpunodectl diag {proof}{}{}",
+            alone.unwrap_or_default(),
+            duration.unwrap_or_default()
+        )
+    }
+
+    fn is_under_way(&self, debt: &Debt) -> bool {
+        self.runs.unfinished().any(|run| run.is_for(debt))
+    }
+
+    pub(super) fn held_back(&self) -> Option<HeldBack> {
+        match self.outlook {
+            _ if self.grounds.pause.is_some() => Some(HeldBack::Paused),
+            Some(outlook) => outlook.held_back(),
+            None => Some(HeldBack::ComingUp),
+        }
+    }
+
+    /// The doubts from the kernel log whose test has yet to start, each with its GPU and what it waits for.
+    pub(super) fn waiting_doubts(&self) -> impl Iterator<Item = (&Gpu, String)> {
+        let doubts = self
+            .grounds
+            .owed
+            .all()
+            .iter()
+            .filter(|debt| *debt.cause() == Cause::Doubt && !self.is_under_way(debt));
+        doubts.filter_map(|debt| {
+            let mut gpus = self.grounds.sight.seen?.gpus.iter();
+            Some((
+                gpus.find(|gpu| gpu.present && gpu.is(debt.subject()))?,
+                self.next_for_debt(debt),
+            ))
+        })
+    }
+
+    /// Skipped, since users' bugs can be all that lies behind the doubt.
+    pub(super) fn suspect_checks(&self) -> Vec<Check> {
+        let check = |(gpu, next): (&Gpu, String)| {
+            Check::skipped(
+                SelfCheck::Suspect.word(),
+                gpu.subject(),
+                format!("the kernel log calls for a test, but {next}"),
+            )
+        };
+        let mut checks = Vec::from_iter(self.waiting_doubts().map(check));
+        checks.sort_by_key(|check| check.subject.pci);
+        checks.dedup_by_key(|check| check.subject.pci);
+        checks
+    }
+}

@@ -1,0 +1,115 @@
+//! Why a proof is owed.
+
+use std::fmt;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// With the name of a schedule entry that runs on this occasion, as for the next two.
+    Boot(String),
+    Change(String),
+    AfterFault(String),
+    Unpause,
+    NewDriver,
+    NewCard,
+    /// From the kernel log.
+    Doubt,
+    /// A standing fault of this name, which the pass ends.
+    Fault(String),
+    /// The fault of this name ended when its check passed.
+    Repair(String),
+    /// An operator ended the fault of this name.
+    Cleared(String),
+    /// The host went down under the run of this name.
+    HostDown(String),
+    /// From a newer release.
+    Other(String, Option<String>),
+}
+
+impl Cause {
+    /// The schedule entry whose tests are the proof.
+    pub(crate) fn entry(&self) -> Option<&str> {
+        match self {
+            Self::Boot(entry) | Self::Change(entry) | Self::AfterFault(entry) => Some(entry),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault(_))
+    }
+
+    pub(crate) fn is_boot(&self) -> bool {
+        matches!(self, Self::Boot(_))
+    }
+
+    /// Whether a daemon can find it at its start, on a node that is already taking jobs.
+    pub(crate) fn is_found_at_start(&self) -> bool {
+        matches!(
+            self,
+            Self::Boot(_) | Self::Change(_) | Self::NewDriver | Self::NewCard
+        )
+    }
+
+    /// The run under which the host went down.
+    pub(crate) fn fatal_run(&self) -> Option<&str> {
+        match self {
+            Self::HostDown(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Its word in reports and in the state file, and the name that goes with it.
+    pub(crate) fn words(&self) -> (&str, Option<&String>) {
+        match self {
+            Self::Boot(name) => ("boot", Some(name)),
+            Self::Change(name) => ("change", Some(name)),
+            Self::AfterFault(name) => ("after-fault", Some(name)),
+            Self::Unpause => ("unpause", None),
+            Self::NewDriver => ("new-driver", None),
+            Self::NewCard => ("new-card", None),
+            Self::Doubt => ("doubt", None),
+            Self::Fault(name) => ("fault", Some(name)),
+            Self::Repair(name) => ("repair", Some(name)),
+            Self::Cleared(name) => ("cleared", Some(name)),
+            Self::HostDown(name) => ("host-down", Some(name)),
+            Self::Other(word, name) => (word, name.as_ref()),
+        }
+    }
+
+    pub(super) fn from_words(word: String, name: Option<String>) -> Self {
+        match (word.as_str(), name) {
+            ("boot", Some(name)) => Self::Boot(name),
+            ("change", Some(name)) => Self::Change(name),
+            ("after-fault", Some(name)) => Self::AfterFault(name),
+            ("unpause", None) => Self::Unpause,
+            ("new-driver", None) => Self::NewDriver,
+            ("new-card", None) => Self::NewCard,
+            ("doubt", None) => Self::Doubt,
+            ("fault", Some(name)) => Self::Fault(name),
+            ("repair", Some(name)) => Self::Repair(name),
+            ("cleared", Some(name)) => Self::Cleared(name),
+            ("host-down", Some(name)) => Self::HostDown(name),
+            (_, name) => Self::Other(word, name),
+        }
+    }
+}
+
+/// As it follows "owed".
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Boot(_) => write!(f, "after a boot"),
+            Self::Change(_) => write!(f, "after a change of software"),
+            Self::AfterFault(_) => write!(f, "after a fault"),
+            Self::Unpause => write!(f, "after a pause"),
+            Self::NewDriver => write!(f, "for a new driver"),
+            Self::NewCard => write!(f, "for a new card"),
+            Self::Doubt => write!(f, "for a doubt from the kernel log"),
+            Self::Fault(name) => write!(f, "for {name}"),
+            Self::Repair(name) => write!(f, "after {name} was mended"),
+            Self::Cleared(name) => write!(f, "after {name} was cleared"),
+            Self::HostDown(name) => write!(f, "since the node went down under {name}"),
+            Self::Other(word, _) => write!(f, "for {word}"),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! An operator's word that a link is narrow or down on purpose.
+//!
+//! Links are held to the best that they have shown on this node, never to a model's data sheet:
+//! healthy nodes have narrow slots and unwired links.
+
+use super::inventory::History;
+use crate::{
+    catalogue::CheckName,
+    finding::{Check, Outcome},
+    pci::PciAddress,
+};
+
+/// Whether `check` complains of a link that may be narrow or down on purpose.
+pub(crate) fn can_accept_link(check: &Check) -> bool {
+    use CheckName::{Infiniband, Nvlink, PcieWidth};
+    matches!(check.outcome, Outcome::Warn | Outcome::Fail)
+        && matches!(check.entry(), Some(PcieWidth | Nvlink | Infiniband))
+}
+
+pub(super) fn accept(check: &Check, history: &mut History) {
+    match check.entry() {
+        Some(CheckName::PcieWidth) => (history.widest_link, history.link_accepted) = (0, true),
+        Some(CheckName::Nvlink) => {
+            (history.most_nvlinks, history.nvlinks_accepted) = (Some(0), true)
+        }
+        _ => {}
+    }
+}
+
+pub(super) fn or_accept(name: CheckName, pci: Option<PciAddress>) -> String {
+    let place = pci.map_or(String::new(), |pci| format!("-{}", pci.slot()));
+    format!("if that is intended, run `gpunodectl inventory accept-link {name}{place}`")
+}

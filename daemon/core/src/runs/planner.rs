@@ -1,0 +1,237 @@
+//! Chooses the next run that the node makes by itself. A batch job always comes first.
+
+use std::fmt;
+
+use super::run::{Order, Origin};
+use crate::{
+    config::Config,
+    faults::{FaultBook, Source},
+    gpu::Gpu,
+    owed::{Cause, Debt, Owed},
+    proof::{Length, Proof, Scene},
+    schedule::{Calendar, ScheduleEntry, Timetable},
+    scheduler::Claims,
+    time::Moment,
+};
+
+/// The node as the planner sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Outlook<'a> {
+    pub config: &'a Config,
+    pub scene: Scene<'a>,
+    pub claims: &'a Claims,
+    pub faults: &'a FaultBook,
+    pub owed: &'a Owed,
+    pub timetable: &'a Timetable,
+    pub calendar: Calendar<'a>,
+    pub now: Moment,
+    /// No batch job runs here, nor can start, as far as anyone says.
+    pub is_empty: bool,
+    /// Something other than a drill keeps the node out of service.
+    pub is_out: bool,
+    /// No batch job has been let in since the boot.
+    pub is_booting: bool,
+    pub overdue: Option<&'a str>,
+}
+
+/// Why no run may start by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HeldBack {
+    Paused,
+    ComingUp,
+    HostDown,
+    NoProlog,
+}
+
+impl fmt::Display for HeldBack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Paused => "gpunode is paused",
+            Self::ComingUp => "the node is still coming up",
+            Self::HostDown => "the node went down twice under a test",
+            Self::NoProlog => {
+                "no prolog has run here, and a GPU that a batch job holds can look idle, so tests run only at boot or \
+                 while the node is drained and empty. To turn on the rest, wire in your scheduler's prolog (gpunodectl \
+                 hook), or set needs-prolog = false under [schedule]"
+            }
+        })
+    }
+}
+
+impl<'a> Outlook<'a> {
+    pub(crate) fn held_back(self) -> Option<HeldBack> {
+        if self.scene.seen.settling {
+            Some(HeldBack::ComingUp)
+        } else if self.faults.has_from(Source::HostDown) {
+            Some(HeldBack::HostDown)
+        } else {
+            (!self.is_booting && !self.idle_means_free()).then_some(HeldBack::NoProlog)
+        }
+    }
+
+    /// Whether a GPU that looks idle belongs to no batch job.
+    fn idle_means_free(self) -> bool {
+        self.claims.prolog_seen
+            || !self.config.schedule.needs_prolog
+            || (self.is_out && self.is_empty)
+    }
+
+    /// The boot test first, then what else keeps the node out, then other debts, then the timetable.
+    pub(crate) fn next_run(self) -> Option<Order> {
+        if self.held_back().is_some() {
+            return None;
+        }
+        // The boot gate waits for no run that jobs need not wait for.
+        self.run_for_debts()
+            .or_else(|| self.routine_run().filter(|_| !self.is_booting))
+    }
+
+    /// One run for all the debts that the same request pays.
+    fn run_for_debts(self) -> Option<Order> {
+        let payable = self
+            .owed
+            .all()
+            .iter()
+            .filter_map(|debt| Some((debt, self.gpus_to_pay(debt)?)));
+        let mut payable = Vec::from_iter(payable);
+        let rank = |debt: &Debt| {
+            (
+                !debt.jobs_wait(),
+                !debt.cause().is_boot(),
+                debt.cause().is_fault(),
+            )
+        };
+        let first = payable
+            .iter()
+            .map(|(debt, _)| *debt)
+            .min_by_key(|debt| rank(debt))?;
+        let origin = Origin::of(first, self.config);
+        payable.retain(|(debt, _)| {
+            Origin::of(debt, self.config) == origin && can_share_a_run(debt.proof(), first.proof())
+        });
+        let request = |(debt, gpus): &(&Debt, Vec<&Gpu>)| {
+            debt.proof()
+                .request(gpus.iter().map(|gpu| gpu.turns()).max().unwrap_or(1))
+        };
+        let is_wanted = |gpu: &&Gpu| payable.iter().any(|(_, gpus)| gpus.contains(gpu));
+        Some(Order {
+            origin,
+            request: payable
+                .iter()
+                .map(request)
+                .max_by_key(|request| request.duration)?,
+            gpus: self
+                .scene
+                .seen
+                .gpus
+                .iter()
+                .filter(is_wanted)
+                .cloned()
+                .collect(),
+            debts: payable.iter().map(|(debt, _)| debt.id()).collect(),
+        })
+    }
+
+    /// The GPUs of a run that would pay `debt`, if one can start now.
+    fn gpus_to_pay(self, debt: &Debt) -> Option<Vec<&'a Gpu>> {
+        let (proof, scene) = (debt.proof(), self.scene);
+        let can_wait = !debt.jobs_wait() || debt.cause().is_fault();
+        let is_put_off = can_wait
+            && (self.is_booting || self.timetable.is_off(Origin::of(debt, self.config).name()));
+        if is_put_off || !debt.is_due(self.now.wall) || !proof.can_count(scene) {
+            return None;
+        }
+        if !proof.needs_gpu() {
+            return Some(Vec::new());
+        }
+        let is_fit = |gpu: &Gpu| self.is_idle(gpu) && !scene.seen.fails(gpu);
+        let is_ready = |gpu: &&Gpu| match debt.cause() {
+            Cause::Fault(_) => is_fit(gpu),
+            // After one try, a card with a fault is left to that fault's retest.
+            _ => self.is_idle(gpu) && !(debt.was_tried() && self.has_fault(gpu)),
+        };
+        let own = scene.seen.gpus_of(debt.subject());
+        if own.is_empty() || !own.iter().all(is_ready) {
+            return None;
+        }
+        let mut gpus = own.clone();
+        for gpu in own {
+            let (peers, mut siblings) = (proof.peers(gpu, scene), proof.siblings(gpu, scene));
+            let needs_one = !siblings.is_empty();
+            siblings.retain(|sibling| is_fit(sibling));
+            if (needs_one && siblings.is_empty()) || !peers.iter().all(|peer| self.is_idle(peer)) {
+                return None;
+            }
+            gpus.extend(peers.into_iter().chain(siblings));
+        }
+        Some(gpus)
+    }
+
+    /// The pending run that has waited longest, of those that can start now.
+    fn routine_run(self) -> Option<Order> {
+        let orders = self.config.jobs.iter().filter_map(|(name, entry)| {
+            let mut gpus = self.gpus_due(name, entry)?;
+            let request = entry.request();
+            gpus.retain(|gpu| request.needs_gpu() && self.is_idle(gpu));
+            let can_start = self.timetable.may_retry(name, self.now)
+                && (!gpus.is_empty() || !request.needs_gpu())
+                && (self.overdue != Some(name) || self.is_empty);
+            can_start.then(|| Order {
+                origin: Origin::Entry(name.clone()),
+                request,
+                gpus: gpus.into_iter().cloned().collect(),
+                debts: Vec::new(),
+            })
+        });
+        orders.min_by_key(|order| self.timetable.pending_since(order.origin.name()))
+    }
+
+    /// The GPUs that have yet to take their turn in the entry's pending run; `None` if it has none
+    /// at this hour. A card with a fault is left to its retest.
+    fn gpus_due(self, name: &str, entry: &ScheduleEntry) -> Option<Vec<&'a Gpu>> {
+        let pending = self
+            .timetable
+            .open(name, entry, &self.calendar, self.now.wall)?;
+        let is_faulty = |gpu: &Gpu| self.faults.real().any(|fault| gpu.is(fault.subject()));
+        let gpus = self.scene.seen.gpus.iter();
+        Some(
+            gpus.filter(|gpu| gpu.present && !pending.done.contains(&gpu.uuid) && !is_faulty(gpu))
+                .collect(),
+        )
+    }
+
+    /// The entries whose pending run has no GPU left to test.
+    pub(crate) fn finished_entries(self) -> Vec<String> {
+        if !self.scene.seen.driver_answers && self.config.node.expected_gpus != Some(0) {
+            return Vec::new();
+        }
+        let is_finished = |(name, entry): &(&String, &ScheduleEntry)| {
+            self.gpus_due(name, entry)
+                .is_some_and(|gpus| gpus.is_empty() && entry.request().needs_gpu())
+        };
+        self.config
+            .jobs
+            .iter()
+            .filter(is_finished)
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    fn has_fault(self, gpu: &Gpu) -> bool {
+        let mut subjects = self.faults.real().map(|fault| fault.subject());
+        subjects.any(|subject| self.scene.seen.gpus_of(subject).contains(&gpu))
+    }
+
+    fn is_idle(self, gpu: &Gpu) -> bool {
+        self.scene.seen.driver_answers && gpu.present && !gpu.busy && !self.claims.cover(gpu.pci)
+    }
+}
+
+/// Whether the longer of the two requests gives both proofs.
+fn can_share_a_run(one: &Proof, other: &Proof) -> bool {
+    let lengths_agree = match (one.length, other.length) {
+        (Length::AtLeast(_), Length::AtLeast(_)) => true,
+        (one, other) => one == other,
+    };
+    one.tests == other.tests && lengths_agree
+}

@@ -1,0 +1,320 @@
+//! State format 2. Results, checks and subjects are stored as report schema 1 has them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    finding::{Check, Subject},
+    pci::PciAddress,
+    run::TestResult,
+};
+
+macro_rules! records {
+    ($($(#[$meta:meta])* pub struct $name:ident $fields:tt)+) => {
+        $(
+            #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+            $(#[$meta])*
+            pub struct $name $fields
+        )+
+    };
+}
+
+/// A value of a released shape, or one that a newer release wrote and this one only keeps.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Carried<T> {
+    Known(T),
+    Unknown(serde_json::Value),
+}
+
+records! {
+    /// Each field is one part.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Records {
+        pub drain: Option<HoldRecord>,
+        pub pause: Option<HoldRecord>,
+        pub faults: FaultBookRecord,
+        pub owed: OwedRecord,
+        pub boot: BootRecord,
+        /// Written before a run starts, so that one that takes the node down is known afterwards.
+        pub underway: Option<UnderwayRecord>,
+        pub verdict: VerdictRecord,
+        /// The latest result of each test on each subject.
+        pub tests: Vec<Carried<TestResult>>,
+        pub schedule: BTreeMap<String, TimetableRecord>,
+        pub checks: RulesRecord,
+        pub kernel_log: KernelLogRecord,
+        pub versions: BTreeMap<String, String>,
+    }
+
+    pub struct HoldRecord {
+        pub by: String,
+        pub since: Timestamp,
+        pub reason: String,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct FaultBookRecord {
+        pub standing: Vec<FaultRecord>,
+        pub recent: Vec<OccurrenceRecord>,
+    }
+
+    pub struct FaultRecord {
+        pub name: String,
+        #[serde(flatten)]
+        pub subject: Subject,
+        pub summary: String,
+        pub source: String,
+        pub blame: String,
+        pub action: String,
+        pub remedy: String,
+        /// `itself`, `retest`, `reboot` or `operator`.
+        pub clears_by: String,
+        pub test: Option<String>,
+        pub at_least: Option<Duration>,
+        pub part: Option<String>,
+        pub rests_on: Option<String>,
+        pub needs_siblings: bool,
+        pub wrong_answer: bool,
+        pub since: Timestamp,
+        pub boot_id: String,
+        pub times: usize,
+        pub chronic: bool,
+    }
+
+    pub struct OccurrenceRecord {
+        pub name: String,
+        #[serde(flatten)]
+        pub subject: Subject,
+        pub time: Timestamp,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct OwedRecord {
+        pub debts: Vec<DebtRecord>,
+        /// The UUID of the card that each slot last held.
+        pub cards: BTreeMap<PciAddress, String>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct DebtRecord {
+        #[serde(flatten)]
+        pub subject: Subject,
+        pub cause: String,
+        /// The fault, schedule entry or run that `cause` speaks of.
+        pub about: Option<String>,
+        pub jobs_wait: bool,
+        pub since: Timestamp,
+        pub tests: Vec<String>,
+        /// For the whole run.
+        pub duration: Option<Duration>,
+        /// For each device.
+        pub at_least: Option<Duration>,
+        pub part: Option<String>,
+        pub beside_siblings: bool,
+        pub after_boot: Option<String>,
+        pub waits_from: Timestamp,
+        pub wait: Duration,
+        pub tries: u32,
+        pub inconclusive: u32,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct BootRecord {
+        /// The last boot whose test was made owed.
+        pub id: String,
+        /// The last boot in which a survey saw the cards.
+        pub surveyed: String,
+    }
+
+    pub struct UnderwayRecord {
+        pub name: String,
+        pub boot_id: String,
+        pub since: Timestamp,
+        /// Empty if format 1 began the run, which kept only its name.
+        pub tests: Vec<String>,
+        pub duration: Option<Duration>,
+        pub gpus: Vec<Subject>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct VerdictRecord {
+        pub verdict: Option<String>,
+        pub since: Option<Timestamp>,
+        /// The reason of a drain that stands whether or not a daemon runs.
+        pub standing_drain: Option<String>,
+        /// The warnings that the history has been told of, by id.
+        pub warnings: BTreeSet<String>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct TimetableRecord {
+        pub timing: Option<String>,
+        pub due: Option<Timestamp>,
+        pub pending_since: Option<Timestamp>,
+        /// UUIDs of the GPUs that have had their turn in the pending run.
+        pub done: BTreeSet<String>,
+        pub last: Option<LastRunRecord>,
+        pub took_node_down: Option<Timestamp>,
+    }
+
+    pub struct LastRunRecord {
+        pub finished: Timestamp,
+        pub outcome: String,
+        pub interrupted: bool,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct RulesRecord {
+        pub cards: Vec<SlotRecord>,
+        pub infiniband_up: Option<BTreeSet<String>>,
+        pub versions: VersionsRecord,
+        pub streaks: BTreeMap<String, u32>,
+        pub boot: RulesBootRecord,
+    }
+
+    pub struct SlotRecord {
+        pub card: CardRecord,
+        pub accepted: bool,
+        pub accepted_vbios: Option<String>,
+        pub superseded: bool,
+        pub history: CardHistoryRecord,
+    }
+
+    pub struct CardRecord {
+        pub uuid: String,
+        pub pci: PciAddress,
+        pub name: String,
+        pub serial: Option<String>,
+        pub vbios: Option<String>,
+        pub minor: Option<u32>,
+        pub nvml_index: Option<u32>,
+        pub cuda_index: Option<u32>,
+        pub present: bool,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct CardHistoryRecord {
+        pub widest_link: u32,
+        pub link_accepted: bool,
+        pub nvlinks_accepted: bool,
+        pub most_nvlinks: Option<u32>,
+        pub retired_pages: u64,
+        pub remap_failed: u64,
+        pub sram_threshold: u64,
+        pub inforom_valid: Option<InforomRecord>,
+        pub this_boot: CountersRecord,
+    }
+
+    /// A rate is a count, with the uptime at which it was read.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct CountersRecord {
+        pub uncorrected: u64,
+        pub corrected: Option<(u64, Duration)>,
+        pub replays: Option<(u64, Duration)>,
+        pub nvlink_errors: Option<(u64, Duration)>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct VersionsRecord {
+        pub module: Option<String>,
+        pub module_on_disk: Option<String>,
+        pub nvml: Option<String>,
+        pub libcuda: Option<String>,
+        pub fabric_manager: Option<String>,
+        pub installed_stamp: Option<String>,
+        pub toolkits: BTreeMap<String, String>,
+        pub reboot_advised_in: Option<String>,
+    }
+
+    /// Its times are uptimes. What every start looks at afresh is left out.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct RulesBootRecord {
+        pub id: String,
+        pub inforom_read: Option<Duration>,
+        pub site_checks: BTreeMap<String, SiteRunRecord>,
+        pub onsets: BTreeMap<String, Duration>,
+    }
+
+    pub struct SiteRunRecord {
+        pub command: String,
+        /// The exit status and first line, or why there are none.
+        pub answer: Result<(i32, String), String>,
+        pub at: Duration,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct KernelLogRecord {
+        pub boot_id: String,
+        pub sequence: Option<u64>,
+        pub settled: bool,
+        pub caught_up: bool,
+        pub unreadable: Option<String>,
+        pub gap: Option<WarningRecord>,
+        pub node: LogDeviceRecord,
+        pub gpus: BTreeMap<PciAddress, LogDeviceRecord>,
+    }
+
+    pub struct WarningRecord {
+        pub until: Duration,
+        pub check: Check,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct LogDeviceRecord {
+        pub incident: IncidentRecord,
+        pub began: Duration,
+        pub last: Duration,
+        pub told: Vec<(Option<u32>, Option<u32>)>,
+        pub reboot_owed: bool,
+        pub corrected_since: Duration,
+        pub corrected: u64,
+        pub programs: BTreeMap<String, Duration>,
+        pub warnings: Vec<WarningRecord>,
+    }
+
+    #[derive(Default)]
+    pub struct IncidentRecord {
+        pub parts: Vec<IncidentPartRecord>,
+    }
+
+    pub struct IncidentPartRecord {
+        pub topic: TopicRecord,
+        pub response: String,
+        pub relay: Option<PciAddress>,
+        pub count: u64,
+    }
+
+    pub struct TopicRecord {
+        pub kind: String,
+        pub code: Option<u32>,
+        pub variant: Option<String>,
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum InforomRecord {
+    Unsupported,
+    RootOnly,
+    Failed(String),
+    Value(bool),
+}

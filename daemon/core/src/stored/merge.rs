@@ -1,0 +1,83 @@
+//! Makes one state of several copies. Whatever keeps the node out in any of them goes on doing so.
+
+use jiff::Timestamp;
+
+use super::format2::*;
+use crate::text::one_line;
+
+/// The source of the fault that stands while the state file cannot be read.
+const DAMAGED_FILE: &str = "store";
+
+impl Records {
+    /// The parts that keep a node out of service, or say that it owes its boot test.
+    pub fn standing(&self) -> Self {
+        Self {
+            drain: self.drain.clone(),
+            pause: self.pause.clone(),
+            faults: self.faults.clone(),
+            owed: self.owed.clone(),
+            boot: self.boot.clone(),
+            underway: self.underway.clone(),
+            verdict: self.verdict.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether this state grew from nothing, while the state file could not be read.
+    pub fn stands_in_for_damaged_file(&self) -> bool {
+        self.faults
+            .standing
+            .iter()
+            .any(|fault| fault.source == DAMAGED_FILE)
+    }
+
+    /// A state that knows only that the node was drained, and why.
+    pub fn drained(reason: &str, since: Timestamp) -> Self {
+        let reason = match one_line(reason) {
+            reason if reason.is_empty() => "the lost state held a drain".into(),
+            reason => reason,
+        };
+        Self {
+            drain: Some(HoldRecord {
+                by: "gpunoded".into(),
+                since,
+                reason,
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// Adds the drain, pause, faults and owed proofs of `other`, which may be the newer one.
+    pub fn adopt(&mut self, other: Self) {
+        self.drain = self.drain.take().or(other.drain);
+        self.pause = self.pause.take().or(other.pause);
+        let faults = other.faults.standing.into_iter();
+        let faults = faults.filter(|fault| fault.source != DAMAGED_FILE);
+        replace_or_add(&mut self.faults.standing, faults, |ours, theirs| {
+            ours.name == theirs.name && ours.subject.is(&theirs.subject)
+        });
+        replace_or_add(&mut self.faults.recent, other.faults.recent, PartialEq::eq);
+        replace_or_add(&mut self.owed.debts, other.owed.debts, |ours, theirs| {
+            (&ours.cause, &ours.about, &ours.part) == (&theirs.cause, &theirs.about, &theirs.part)
+                && ours.subject.is(&theirs.subject)
+        });
+        self.owed.cards.extend(other.owed.cards);
+        self.underway = other.underway.or(self.underway.take());
+        if other.verdict.standing_drain.is_some() {
+            self.verdict = other.verdict;
+        }
+    }
+}
+
+fn replace_or_add<T>(
+    ours: &mut Vec<T>,
+    theirs: impl IntoIterator<Item = T>,
+    same: impl Fn(&T, &T) -> bool,
+) {
+    for item in theirs {
+        match ours.iter_mut().find(|own| same(own, &item)) {
+            Some(own) => *own = item,
+            None => ours.push(item),
+        }
+    }
+}
