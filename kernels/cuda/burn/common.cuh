@@ -1,4 +1,4 @@
-// Every kernel takes one struct of 64-bit fields, which mirrors one in src/burn/device.rs.
+// Every kernel takes one struct of 64-bit fields, which mirrors one in src/burn/arguments.rs.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;

@@ -4,7 +4,7 @@
 //
 // The including file defines Engine, which has the Sums of one thread and does
 // multiply(sums, rounds_left). Its product must change from round to round, and in the last one be
-// the plain A x B, as many times over as src/burn/load.rs says.
+// the plain A x B, as many times over as src/burn/engine.rs says.
 
 struct Load {
     // For each block: one more than its SM's number, the hash, and the last round's signature.

@@ -7,8 +7,9 @@ use super::{
     device::{
         CheckRotated, Device, Kernel, Outputs, POISON, Product, Program, Region, Result, Tally,
     },
-    matrix::{Operand, Precision},
+    matrix::Operand,
     pattern::derive,
+    precision::Precision,
     product::{Agreement, Exact, verify_rotated},
     trial::{Allocation, BATCH_SECONDS, Pacer, Trial, read_words, size},
 };

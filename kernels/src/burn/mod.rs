@@ -3,9 +3,12 @@
 //! The tests know only the [`Device`] trait. They work in batches of about 100 ms, so that they stop
 //! soon and suit a GPU with a watchdog.
 
+mod arguments;
 pub mod chains;
 mod cuda;
 pub mod device;
+mod engine;
+mod facts;
 mod gemm;
 mod load;
 mod long_kernel;
@@ -14,6 +17,7 @@ mod memory;
 pub mod pattern;
 mod peak;
 mod power;
+pub mod precision;
 mod product;
 mod selftest;
 mod sm;
@@ -30,20 +34,9 @@ use gpunode_core::{
     burn::{Halt, LeftOut, Measurement, Step},
     catalogue::Test,
 };
-use matrix::Precision;
+use precision::Precision;
+pub use trial::Pulse;
 use trial::Trial;
-
-/// A test's sign of life. An error in answer ends the test.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Pulse {
-    Alive,
-    /// The start or the end of a wait for a library's files.
-    Loading(bool),
-    /// Operations or bytes a second in the batch that was just verified.
-    Rate(f64),
-    /// The start or the end of a family's work on a generation that it has not been proved on.
-    Unproven(Option<&'static str>),
-}
 
 /// The devices of one worker, and what its tests hand on to each other.
 pub struct Bench<'a> {

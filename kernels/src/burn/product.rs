@@ -5,7 +5,8 @@ use gpunode_core::burn::{Halt, Mismatch, Shape};
 
 use super::{
     device::{CheckExact, CheckRotated, Device, Outputs, Result, Tally},
-    matrix::{Along, Operand, Pool, Precision},
+    matrix::{Along, Operand, Pool},
+    precision::Precision,
     trial::{Allocation, Trial, read_bits, read_words},
 };
 

@@ -9,9 +9,9 @@ use super::{
     device::{Device, Engine, Output, POISON, Region, Result, Upset},
     gemm::{Rounds, Slot},
     load::{Multiplier, Work},
-    matrix::Precision,
     memory::{self, Checker},
     pattern::Pattern,
+    precision::Precision,
     sm::Launcher,
     trial::{Allocation, Trial, read_bits},
 };

@@ -5,8 +5,9 @@ use gpunode_core::burn::{Halt, Shape, SweepPoint};
 
 use super::{
     device::{Kernel, POISON, Product, Program, Region, Result},
-    matrix::{Pool, Precision},
+    matrix::Pool,
     pattern::derive,
+    precision::Precision,
     product::Exact,
     trial::{Allocation, BATCH_SECONDS, Trial, read_words, size},
 };

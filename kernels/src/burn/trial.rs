@@ -5,7 +5,6 @@ use std::{mem::ManuallyDrop, time::Instant};
 use gpunode_core::burn::{Halt, LeftOut, Measurement, Step};
 
 use super::{
-    Pulse,
     device::{Device, Region, Result},
     peak,
 };
@@ -13,6 +12,18 @@ use super::{
 pub(super) const BATCH_SECONDS: f64 = 0.08;
 /// The driver and cuBLAS load kernels when they are first needed, into the memory that is left.
 const ARENA_SHARE: f64 = 0.9;
+
+/// A test's sign of life. An error in answer ends the test.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pulse {
+    Alive,
+    /// The start or the end of a wait for a library's files.
+    Loading(bool),
+    /// Operations or bytes a second in the batch that was just verified.
+    Rate(f64),
+    /// The start or the end of a family's work on a generation that it has not been proved on.
+    Unproven(Option<&'static str>),
+}
 
 /// One run of one test.
 pub(super) struct Trial<'a> {

@@ -14,7 +14,11 @@ use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut, DeviceRepr};
 use gpunode_core::toolchain::{Cause, Failure, Stage};
 use libloading::Library;
 
-use super::{Probe, Program, device::failed_to, probes::MATRIX_SIDE};
+use super::{
+    failure::{failed_to, not_loaded},
+    probes::{MATRIX_SIDE, Probe},
+    program::Program,
+};
 
 type Handle = *mut c_void;
 /// Handle, two transpositions, m, n, k, alpha, A and B with their strides, beta, C and its stride.
@@ -109,10 +113,4 @@ fn check(stage: Stage, status: c_int) -> Result<(), Failure> {
         cause,
         format!("cuBLAS status {status}"),
     ))
-}
-
-/// The loader's own words are in the error's source.
-pub(super) fn not_loaded(stage: Stage, error: &libloading::Error) -> Failure {
-    let reason = std::error::Error::source(error).unwrap_or(error);
-    Failure::new(stage, Cause::Other, reason)
 }

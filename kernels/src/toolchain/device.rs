@@ -2,46 +2,25 @@
 
 #![allow(unsafe_code)]
 
-use std::{ffi::CStr, path::PathBuf, sync::Arc};
+use std::{ffi::CStr, sync::Arc};
 
 use cudarc::{
-    driver::{CudaContext, CudaModule, DriverError, LaunchConfig, PushKernelArg},
+    driver::{CudaContext, CudaModule, LaunchConfig, PushKernelArg},
     nvrtc::Ptx,
 };
 use gpunode_core::toolchain::{Cause, Failure, Stage, Version};
-use serde::{Deserialize, Serialize};
 
-use super::{Probe, cublas::Cublas, probes::BLOCK};
+use super::{
+    cublas::Cublas,
+    failure::failed_to,
+    probes::{BLOCK, Probe},
+    program::{Code, Device, Program},
+};
 use crate::driver::{self, CudaError};
 
 const EMBEDDED_PTX: &str = include_str!("../../ptx/toolchain/probes.ptx");
 /// Fills the answers beforehand, so that a kernel that writes nothing is wrong.
 const UNWRITTEN: u32 = 0x5bad_5bad;
-
-/// Where a route's code comes from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Code {
-    Embedded,
-    /// A file of PTX or machine code.
-    Compiled(PathBuf),
-    /// A cuBLAS library.
-    Cublas(PathBuf),
-}
-
-pub trait Device {
-    /// The compute capability without its dot.
-    fn architecture(&self) -> u32;
-
-    /// The newest CUDA that the driver supports.
-    fn cuda_version(&self) -> Version;
-
-    fn load(&self, code: &Code) -> Result<Box<dyn Program>, Failure>;
-}
-
-pub trait Program {
-    /// The answers to all the cases in `inputs`.
-    fn answer(&self, probe: &Probe, inputs: &[u32]) -> Result<Vec<u32>, Failure>;
-}
 
 /// The first visible GPU.
 pub struct CudaDevice {
@@ -121,18 +100,5 @@ impl Program for Kernels {
             stream.clone_dtoh(&answers)
         };
         run().map_err(failed_to(Stage::Run))
-    }
-}
-
-pub(super) fn failed_to(stage: Stage) -> impl Fn(DriverError) -> Failure {
-    use cudarc::driver::sys::CUresult::*;
-    move |error| {
-        let cause = match error.0 {
-            CUDA_ERROR_OUT_OF_MEMORY | CUDA_ERROR_DEVICE_UNAVAILABLE => Cause::Busy,
-            CUDA_ERROR_ECC_UNCORRECTABLE => Cause::Uncorrectable,
-            CUDA_ERROR_UNSUPPORTED_PTX_VERSION => Cause::TooNewForDriver,
-            _ => Cause::Other,
-        };
-        Failure::new(stage, cause, CudaError::from(error))
     }
 }

@@ -5,11 +5,14 @@
 
 mod cublas;
 mod device;
+mod failure;
 pub mod nvrtc;
 mod probes;
+mod program;
 pub mod source;
 mod suite;
 
-pub use device::{Code, CudaDevice, Device, Program};
+pub use device::CudaDevice;
 pub use probes::Probe;
+pub use program::{Code, Device, Program};
 pub use suite::Suite;

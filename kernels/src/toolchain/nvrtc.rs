@@ -12,7 +12,7 @@ use std::{
 use gpunode_core::toolchain::Stage;
 use libloading::{Error, Library};
 
-use super::cublas::not_loaded;
+use super::failure::not_loaded;
 
 type Handle = *mut c_void;
 type Texts = *const *const c_char;

@@ -4,7 +4,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpunode_core::toolchain::{Cause, Failure, FamilyResult, Stage, WrongAnswer};
 
-use super::{Probe, Program, probes};
+use super::{
+    probes::{self, Probe},
+    program::Program,
+};
 
 /// Runs of a family whose first was wrong, which tell a miscompilation from a fault that moves.
 const REPEATS: usize = 3;

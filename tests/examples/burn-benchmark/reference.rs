@@ -14,7 +14,8 @@ use gpunode_core::{burn::Shape, catalogue::Test};
 use gpunode_kernels::burn::{
     self,
     device::{self, Device, Product},
-    matrix::{Operand, Precision},
+    matrix::Operand,
+    precision::Precision,
 };
 use serde::{Deserialize, Serialize};
 

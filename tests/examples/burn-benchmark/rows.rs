@@ -8,7 +8,7 @@ use gpunode_core::{
     catalogue::Test,
     run::TestResult,
 };
-use gpunode_kernels::burn::matrix::Precision;
+use gpunode_kernels::burn::precision::Precision;
 
 use crate::{
     Arguments, Row,

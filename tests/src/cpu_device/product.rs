@@ -2,7 +2,7 @@
 
 use gpunode_kernels::burn::{
     device::{CheckExact, CheckRotated, Output, Outputs, POISON, Product, Tally},
-    matrix::Precision,
+    precision::Precision,
 };
 use half::{bf16, f16};
 

@@ -3,7 +3,7 @@
 //! A step's *tick* is the same for a whole warp. It sweeps the exponents and the addresses evenly,
 //! and the hashes fill in signs, mantissas and the exponent's last bits.
 
-use super::WARP;
+pub const WARP: u32 = 32;
 
 /// A tick times one of these, as a fraction of 2³², covers three dimensions evenly.
 pub(super) const STRIDES: [u32; 3] = [0xd1b5_4a33, 0xabc9_8389, 0x8cb9_2ba7];

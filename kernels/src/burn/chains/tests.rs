@@ -1,10 +1,12 @@
 use std::collections::BTreeSet;
 
 use super::{
+    hash::STEPS_PER_SCALE,
+    lane::Lane,
     operand::{Format, Values},
     *,
 };
-use crate::burn::device::Chains;
+use crate::burn::{arguments::Chains, facts::Facts};
 
 fn hopper() -> Facts {
     Facts {

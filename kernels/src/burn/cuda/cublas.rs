@@ -19,7 +19,7 @@ use libloading::Library;
 
 use crate::burn::{
     device::{Device, Facts, Output, Product, Result},
-    matrix::Precision,
+    precision::Precision,
 };
 
 /// What NVIDIA recommends for Hopper.

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use gpunode_core::toolchain::Family::Carry;
 
-use super::{Probe, edgy_word, join, split};
+use super::probe::{Probe, edgy_word, join, split};
 
 /// CUDA 7.0 on Maxwell answered this with 0x22222221 in the middle word.
 const SUBTRACT_ZERO: [u32; 6] = [0x1111_1111, 0x2222_2222, 0x3333_3333, 0, 0, 0];

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use gpunode_core::toolchain::Family;
 
-use super::{BLOCK, Probe, edgy_word, join, push64};
+use super::probe::{BLOCK, Probe, edgy_word, join, push64};
 
 const WARP: usize = 32;
 

@@ -9,7 +9,7 @@ use rustc_apfloat::{
     ieee::{Double, Half, Quad, Single},
 };
 
-use super::{Probe, edgy_word, join, push64, split};
+use super::probe::{Probe, edgy_word, join, push64, split};
 
 pub(super) const PROBES: &[Probe] = &[
     Probe {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use gpunode_core::toolchain::Family;
 
-use super::{Probe, edgy_word, join, push64, split};
+use super::probe::{Probe, edgy_word, join, push64, split};
 
 pub(super) const ARITHMETIC: &[Probe] = &[
     Probe::new("multiply", Family::Multiply, 2048, (4, 13), multiply),

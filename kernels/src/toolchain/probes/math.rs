@@ -7,9 +7,8 @@ use gpunode_core::toolchain::Family;
 use rustc_apfloat::ieee::{Double, Single};
 
 use super::{
-    Probe,
     floating::{Format, draw_number, within},
-    join, push64,
+    probe::{Probe, join, push64},
 };
 
 pub(super) const PROBES: &[Probe] = &[

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use gpunode_core::toolchain::Family;
 
-use super::{Probe, join, split};
+use super::probe::{Probe, join, split};
 
 pub(super) const PROBES: &[Probe] = &[Probe {
     draw,

@@ -6,78 +6,13 @@ mod floating;
 mod integer;
 mod math;
 mod mersenne;
+mod probe;
 #[cfg(test)]
 mod tests;
 
-use fastrand::Rng;
-use gpunode_core::toolchain::Family;
-
 pub(super) use math::{CUBLAS, MATRIX_SIDE};
-
-/// Threads in a block, as in probe.cuh.
-pub(super) const BLOCK: usize = 128;
-
-/// Numbers wider than a word have their lowest word first.
-pub struct Probe {
-    /// Its kernel's.
-    pub name: &'static str,
-    pub family: Family,
-    /// A multiple of `BLOCK`.
-    pub(super) cases: usize,
-    /// Words that one case takes.
-    pub(super) inputs: usize,
-    /// Words that one case gives.
-    pub outputs: usize,
-    /// How many cases work together.
-    pub(super) group: usize,
-    /// Fills in the case of this number.
-    draw: fn(&mut Rng, usize, &mut [u32]),
-    /// Appends the answers of one group.
-    reference: fn(&[u32], &mut Vec<u32>),
-    /// Whether the second answer is as good as the first, the reference's.
-    pub(super) accepts: fn(&[u32], &[u32]) -> bool,
-}
-
-impl Probe {
-    /// Independent cases of any words, whose answers must be exact.
-    const fn new(
-        name: &'static str,
-        family: Family,
-        cases: usize,
-        (inputs, outputs): (usize, usize),
-        reference: fn(&[u32], &mut Vec<u32>),
-    ) -> Self {
-        Self {
-            name,
-            family,
-            cases,
-            inputs,
-            outputs,
-            group: 1,
-            draw: |rng, _, case| case.fill_with(|| edgy_word(rng)),
-            reference,
-            accepts: |expected, actual| expected == actual,
-        }
-    }
-
-    pub(super) fn generate(&self, seed: u64) -> Vec<u32> {
-        let mut rng = Rng::with_seed(seed);
-        let mut words = vec![0; self.cases * self.inputs];
-        for (number, case) in words.chunks_mut(self.inputs).enumerate() {
-            (self.draw)(&mut rng, number, case);
-        }
-        words
-    }
-
-    /// The right answers to all the cases in `inputs`.
-    pub fn answers(&self, inputs: &[u32]) -> Vec<u32> {
-        let mut answers = Vec::with_capacity(self.cases * self.outputs);
-        for group in inputs.chunks(self.inputs * self.group) {
-            (self.reference)(group, &mut answers);
-        }
-        answers
-    }
-}
+pub(super) use probe::BLOCK;
+pub use probe::Probe;
 
 /// Those that are CUDA kernels, family by family.
 pub(super) fn kernels() -> impl Iterator<Item = &'static Probe> {
@@ -92,32 +27,4 @@ pub(super) fn kernels() -> impl Iterator<Item = &'static Probe> {
     ]
     .into_iter()
     .flatten()
-}
-
-/// Half are random; the rest are where carries start and stop.
-fn edgy_word(rng: &mut Rng) -> u32 {
-    let power = 1u32 << rng.u32(..32);
-    match rng.u32(..16) {
-        0 | 1 => 0,
-        2 | 3 => u32::MAX,
-        4 => power,
-        5 => power - 1,
-        6 => !power,
-        7 => [1, 0x7fff_ffff, 0x8000_0000, 0xffff_fffe][rng.usize(..4)],
-        _ => rng.u32(..),
-    }
-}
-
-/// Up to four words as one number.
-fn join(words: &[u32]) -> u128 {
-    let highest_first = words.iter().rev();
-    highest_first.fold(0, |number, &word| number << 32 | u128::from(word))
-}
-
-fn split(number: u128) -> [u32; 4] {
-    [0, 32, 64, 96].map(|shift| (number >> shift) as u32)
-}
-
-fn push64(answers: &mut Vec<u32>, number: u64) {
-    answers.extend([number as u32, (number >> 32) as u32]);
 }

@@ -3,7 +3,7 @@
 use gpunode_core::toolchain::Family;
 use num_bigint::{BigInt, BigUint};
 
-use super::{BLOCK, CUBLAS, Probe, join, kernels, mersenne::FACTORS};
+use super::{BLOCK, CUBLAS, Probe, kernels, mersenne::FACTORS, probe::join};
 use crate::toolchain::source;
 
 fn probe(name: &str) -> &'static Probe {

@@ -5,9 +5,9 @@ use rustc_apfloat::{
     ieee::{BFloat, Double, Half, Single},
 };
 
-use super::{halves, numbers, words};
+use super::reference::{halves, numbers, words};
 use crate::burn::chains::{
-    Family, op,
+    family::{Family, op},
     operand::{B32, BF16X2, F16X2, F32, F64, Format, WORD},
 };
 

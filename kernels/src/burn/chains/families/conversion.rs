@@ -5,13 +5,13 @@ use rustc_apfloat::{
     ieee::{BFloat, Float8E4M3FN, Float8E5M2, Half, Single},
 };
 
-use super::{Number, numbers, words};
+use super::reference::{Number, numbers, words};
 use crate::burn::{
     chains::{
-        Family, op,
+        family::{Family, op},
         operand::{B32, B64, DOUBLE_WORD, E4M3X4, F16X2, F32, F64, HALF_WORD, WORD},
     },
-    device::Facts,
+    facts::Facts,
 };
 
 pub(super) fn conversion() -> Family {

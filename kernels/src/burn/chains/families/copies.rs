@@ -2,7 +2,8 @@
 
 use super::memory::{load, stored};
 use crate::burn::chains::{
-    Family, Instruction, Lane, Support, op,
+    family::{Family, Instruction, Support, op},
+    lane::Lane,
     operand::{
         B32,
         Space::{self, NearTable, Scratch, Shared, Table},

@@ -5,9 +5,9 @@ use rustc_apfloat::{
     ieee::{BFloat, Half, Single},
 };
 
-use super::{halves, numbers};
+use super::reference::{halves, numbers};
 use crate::burn::chains::{
-    Family, Instruction, op,
+    family::{Family, Instruction, op},
     operand::{BF16X2, F16X2, F32, F64, Format, Operand},
 };
 

@@ -1,8 +1,8 @@
 //! Integer arithmetic and logic, the registers, and the flow of control.
 
-use super::{numbers, words};
+use super::reference::{numbers, words};
 use crate::burn::chains::{
-    Family, op,
+    family::{Family, op},
     operand::{B32, B64, DOUBLE_WORD, UNIFORM, WORD, bits},
 };
 

@@ -1,9 +1,10 @@
 //! Loads, stores and atomics. A store is proved by loading it back, at an address that the compiler
 //! cannot know to be the same.
 
-use super::numbers;
+use super::reference::numbers;
 use crate::burn::chains::{
-    Family, Instruction, Lane, Support, op,
+    family::{Family, Instruction, Support, op},
+    lane::Lane,
     operand::{
         B32, F32,
         Space::{self, Constant, Local, NearTable, Scratch, Shared, Table},

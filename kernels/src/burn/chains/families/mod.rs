@@ -9,12 +9,14 @@ mod copies;
 mod floating;
 mod integer;
 mod memory;
+mod reference;
 mod tensor;
 mod warp;
 
 use std::sync::LazyLock;
 
-use super::Family;
+use super::family::Family;
+use crate::burn::facts::Facts;
 
 /// In running order. A family comes after those that its own kernel relies on, so that the first
 /// to go wrong is the one to blame.
@@ -46,71 +48,13 @@ pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     ]
 });
 
-/// A reference that takes the first word of each operand, and gives a word.
-macro_rules! words {
-    (|$($name:ident),+| $result:expr) => {
-        |lane| {
-            let [$($name,)+ ..] = lane.words();
-            let result: u32 = $result;
-            result.into()
-        }
-    };
-}
-
-/// A reference that takes each operand as a number of one type, and gives any number.
-macro_rules! numbers {
-    ($type:ty, |$($name:ident),+| $result:expr) => {
-        |lane| {
-            let [$($name,)+ ..] = lane.operands().map(<$type as super::Number>::read);
-            super::Number::bits($result)
-        }
-    };
-}
-
-/// A reference that works on each half of its operands' words.
-macro_rules! halves {
-    ($type:ty, |$($name:ident),+| $result:expr) => {
-        |lane| {
-            let half = |shift: u32| {
-                let read = |operand: u128| <$type as super::Number>::read(operand >> shift);
-                let [$($name,)+ ..] = lane.operands().map(read);
-                super::Number::bits($result) << shift
-            };
-            half(0) | half(16)
-        }
-    };
-}
-
-use {halves, numbers, words};
-
-/// A number in the low bits of an operand or a result.
-trait Number {
-    fn read(bits: u128) -> Self;
-    fn bits(self) -> u128;
-}
-
-macro_rules! number {
-    ($($type:ty: $unsigned:ty),+) => {$(
-        impl Number for $type {
-            fn read(bits: u128) -> Self {
-                bytemuck::cast(bits as $unsigned)
-            }
-
-            fn bits(self) -> u128 {
-                bytemuck::cast::<Self, $unsigned>(self).into()
-            }
-        }
-    )+};
-}
-
-number!(u16: u16, i32: u32, u32: u32, i64: u64, u64: u64, f32: u32, f64: u64);
-
-impl<S: rustc_apfloat::ieee::Semantics> Number for rustc_apfloat::ieee::IeeeFloat<S> {
-    fn read(bits: u128) -> Self {
-        rustc_apfloat::Float::from_bits(bits & ((1 << S::BITS) - 1))
+impl Family {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        FAMILIES.iter().find(|family| family.name == name)
     }
 
-    fn bits(self) -> u128 {
-        rustc_apfloat::Float::to_bits(self)
+    /// Those that have an instruction for this GPU.
+    pub fn all_on(facts: &Facts) -> impl Iterator<Item = &'static Self> {
+        (FAMILIES.iter()).filter(|family| family.instructions(facts).next().is_some())
     }
 }

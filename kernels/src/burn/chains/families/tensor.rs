@@ -2,7 +2,8 @@
 
 use super::integer::dot_product;
 use crate::burn::chains::{
-    Family, Lane, Support, op,
+    family::{Family, Support, op},
+    lane::Lane,
     operand::{B32, BF16X2, E4M3X4, E5M2X4, F16X2, F32, F64, Operand, WORD},
 };
 

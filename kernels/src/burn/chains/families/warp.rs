@@ -1,7 +1,8 @@
 //! Instructions that move data between the lanes of a warp.
 
 use crate::burn::chains::{
-    Family, Lane, op,
+    family::{Family, op},
+    lane::Lane,
     operand::{B32, Space::Shared, WORD, bits},
 };
 

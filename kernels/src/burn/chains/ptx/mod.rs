@@ -3,15 +3,18 @@
 //! An instruction's code may use `%t0` to `%t2`, `%rd_t0`, `%rd_t1` and `%p_t0` to `%p_t2` as it
 //! likes, and read the registers that the prologues set.
 
+mod kernel;
 mod operands;
 
+use kernel::{Kernel, vector};
 use operands::{TILE_BYTES, capacity};
 
 use super::{
-    Family, GOLDEN, Instruction, ODD, STEPS_PER_SCALE, Support, TURN, WARP,
-    operand::{Float, Operand, Place, Registers, STRIDES, Space, Values},
+    family::{Family, Instruction, Support},
+    hash::{GOLDEN, ODD, STEPS_PER_SCALE, TURN},
+    operand::{Float, Operand, Place, Registers, STRIDES, Space, Values, WARP},
 };
-use crate::burn::device::Facts;
+use crate::burn::facts::Facts;
 
 /// A newer GPU's driver compiles the code for the last of these.
 const TARGETS: [u32; 8] = [50, 60, 61, 70, 75, 80, 89, 90];
@@ -141,57 +144,7 @@ fn header(family: &Family, facts: &Facts) -> String {
     )
 }
 
-struct Kernel<'a> {
-    family: &'a Family,
-    body: String,
-    /// How many have been named, of all widths together.
-    registers: usize,
-}
-
-/// A result or an operand as PTX writes it.
-fn vector(registers: &[String]) -> String {
-    match registers {
-        [one] => one.clone(),
-        many => format!("{{{}}}", many.join(", ")),
-    }
-}
-
 impl Kernel<'_> {
-    fn emit(&mut self, code: &str) {
-        for line in code.trim().lines() {
-            self.body.extend(["    ", line.trim(), "\n"]);
-        }
-    }
-
-    /// Named as NVIDIA's compilers would, so that tools can tell its width.
-    fn register(&mut self, bits: u32) -> String {
-        let kind = match bits {
-            16 => "rs",
-            32 => "r",
-            _ => "rd",
-        };
-        self.registers += 1;
-        format!("%{kind}{}", self.registers - 1)
-    }
-
-    /// Emits one instruction, and gives the new register that holds its result.
-    fn compute(&mut self, bits: u32, operation: &str, operands: &str) -> String {
-        let result = self.register(bits);
-        self.emit(&format!("{operation} {result}, {operands};"));
-        result
-    }
-
-    fn scramble(&mut self, word: &str) {
-        self.emit(&format!(
-            "mul.lo.u32 {word}, {word}, {GOLDEN:#x};
-            shr.u32 %t2, {word}, 15;
-            xor.b32 {word}, {word}, %t2;
-            mul.lo.u32 {word}, {word}, {ODD:#x};
-            shr.u32 %t2, {word}, 16;
-            xor.b32 {word}, {word}, %t2;"
-        ));
-    }
-
     fn barrier(&mut self) {
         self.emit(match self.family.support {
             Support::Clusters => "barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;",

@@ -1,10 +1,12 @@
 //! The PTX that makes a step's operands from the hashes and the tick.
 
-use super::{Kernel, vector};
+use super::kernel::{Kernel, vector};
 use crate::burn::chains::{
-    Instruction, WARP,
-    operand::{Float, Operand, Place, STRIDES, Space, Values, uniform_factor, variant_offset},
-    source_chain,
+    family::Instruction,
+    hash::source_chain,
+    operand::{
+        Float, Operand, Place, STRIDES, Space, Values, WARP, uniform_factor, variant_offset,
+    },
 };
 
 /// A matrix of 32 rows of 32 bytes, in blocks of 8 rows of 16 bytes.
