@@ -117,7 +117,11 @@ pub(crate) fn compile_ahead(context: &CudaContext, ptx: &CStr) {
 }
 
 /// A context on a visible device. A worker's `CUDA_VISIBLE_DEVICES` names its GPUs by UUID.
+///
+/// It lasts as long as the process, and so does its memory. Releasing it first only takes longer.
 pub(crate) fn open(ordinal: usize) -> Result<Arc<CudaContext>, CudaError> {
     start()?;
-    Ok(CudaContext::new(ordinal)?)
+    let context = CudaContext::new(ordinal)?;
+    std::mem::forget(Arc::clone(&context));
+    Ok(context)
 }

@@ -146,11 +146,7 @@ pub struct Chains {
     pub table: u64,
     pub table_bytes: u64,
     pub scratch_bytes: u64,
-    /// Room for the copy engine's description of all that memory.
-    pub tensor_map: u64,
     pub upset: Upset,
-    /// A zero that the compiler does not know of.
-    pub zero: u64,
 }
 
 /// Bits to flip in one thread's hashes on one SM, for the self-test.
@@ -182,6 +178,7 @@ pub struct Load {
 
 impl Load {
     pub const CHUNK_WORDS: u64 = 2048;
+    pub(super) const RECORD_BYTES: u64 = 24;
 }
 
 /// Steps a generator from `seed`, then writes the number of steps, the last state and the
@@ -195,6 +192,7 @@ pub struct Spin {
 }
 
 impl Spin {
+    pub(super) const ANSWER_BYTES: u64 = 24;
     /// One step multiplies by this and adds one.
     pub const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
 }

@@ -24,6 +24,8 @@ pub type Pinned = Box<dyn DerefMut<Target = [u64]>>;
 pub const POISON: u32 = 0x7fff_ffff;
 
 /// Work runs in the order in which it is given. Only `read` and `synchronize` wait for it.
+///
+/// Work is refused unless all the memory that it touches came from `allocate`, and is not yet freed.
 pub trait Device {
     fn facts(&self) -> &Facts;
     /// Seconds from any start. Rates and the sizes of batches go by this clock.
@@ -35,7 +37,7 @@ pub trait Device {
     fn write(&self, to: u64, bytes: &[u8]) -> Result<()>;
     fn read(&self, from: u64, bytes: &mut [u8]) -> Result<()>;
     fn fill(&self, region: Region, word: u32) -> Result<()>;
-    /// Either end may be on another of this process's devices.
+    /// The copy may go to another device that this thread has opened.
     fn copy(&self, to: u64, from: Region) -> Result<()>;
     /// Opens a direct path to another of this process's devices, if there is one.
     fn connect(&self, ordinal: usize) -> Result<bool>;

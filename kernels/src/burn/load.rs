@@ -13,8 +13,6 @@ use super::{
     vote::{self, Question},
 };
 
-const RECORD_BYTES: u64 = 24;
-
 /// An engine that has given the host's answer.
 pub(super) struct Multiplier<'a> {
     device: &'a dyn Device,
@@ -61,7 +59,7 @@ impl<'a> Multiplier<'a> {
     /// With the first of `engines` that works here.
     pub(super) fn new(trial: &mut Trial<'a>, engines: &[Engine]) -> Result<Self> {
         let (device, seed) = (trial.device, trial.seed);
-        let bytes = Tally::BYTES + RECORD_BYTES * u64::from(device.facts().sms);
+        let bytes = Tally::BYTES + Load::RECORD_BYTES * u64::from(device.facts().sms);
         for &engine in engines {
             let multiplier = Self {
                 device,

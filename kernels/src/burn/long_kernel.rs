@@ -58,7 +58,7 @@ impl<'a> LongKernel<'a> {
     pub(super) fn start(trial: &Trial<'a>, length: Duration) -> Result<Self> {
         let device = trial.device;
         device.load(Program::Spin)?;
-        let answer = Allocation::holding(device, &[0; 24])?;
+        let answer = Allocation::holding(device, &[0; Spin::ANSWER_BYTES as usize])?;
         device.synchronize()?;
         device.start_spin(Spin {
             nanoseconds: length.as_nanos() as u64,

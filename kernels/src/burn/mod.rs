@@ -9,6 +9,7 @@ mod cuda;
 pub mod device;
 mod engine;
 mod facts;
+mod footprint;
 mod gemm;
 mod load;
 mod long_kernel;

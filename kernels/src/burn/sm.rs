@@ -22,7 +22,6 @@ const LAUNCHES_TO_REACH_ALL: usize = 8;
 /// Enough to lie in every slice of the L2 cache, and little enough to stay there.
 const TABLE_BYTES: u64 = 2 << 20;
 const SCRATCH_BYTES: u64 = 128 << 10;
-const TENSOR_MAP_BYTES: u64 = 128;
 /// Where a kernel has barriers, they take this much of its shared memory.
 const BARRIER_BYTES: u32 = 1024;
 
@@ -170,13 +169,12 @@ impl<'a> Launcher<'a> {
         let longest = Family::all_on(facts).map(|family| record_bytes(device, family));
         let sizes = [
             table_bytes + blocks * scratch_bytes,
-            TENSOR_MAP_BYTES,
             2 * longest.max().unwrap_or(0),
         ];
         let bytes = sizes.map(|bytes| bytes.next_multiple_of(Region::ALIGNMENT));
         let memory = Allocation::new(device, bytes.iter().sum())?;
         let mut rest = memory.region;
-        let [table, tensor_map, records] = sizes.map(|bytes| rest.take(bytes));
+        let [table, records] = sizes.map(|bytes| rest.take(bytes));
         Ok(Self {
             device,
             _memory: memory,
@@ -186,7 +184,6 @@ impl<'a> Launcher<'a> {
                 table: table.address,
                 table_bytes,
                 scratch_bytes,
-                tensor_map: tensor_map.address,
                 ..Chains::default()
             },
         })
@@ -255,5 +252,5 @@ impl<'a> Launcher<'a> {
 /// Of one launch.
 fn record_bytes(device: &dyn Device, family: &Family) -> u64 {
     let facts = device.facts();
-    8 * u64::from(facts.sms) * (1 + family.instructions(facts).count() as u64)
+    u64::from(facts.sms) * family.record_bytes(facts)
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, ops::Range};
 
-use gpunode_kernels::burn::device::Tally;
+use gpunode_kernels::burn::device::{Region, Tally};
 
 const BASE: u64 = 0x7f00_0000_0000;
 const ALIGNMENT: u64 = 256;
@@ -70,6 +70,13 @@ impl Memory {
             "{bytes} bytes at {address:#x} are not allocated"
         );
         (address - BASE) as usize..(address + bytes - BASE) as usize
+    }
+
+    /// A real device refuses work whose footprint is not allocated.
+    pub(super) fn check(&self, footprint: &[Region]) {
+        for region in footprint {
+            self.locate(region.address, region.bytes);
+        }
     }
 
     pub(super) fn read(&self, address: u64, bytes: u64) -> Vec<u8> {

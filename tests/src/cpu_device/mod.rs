@@ -265,6 +265,7 @@ impl Device for CpuDevice {
     }
 
     fn launch(&self, kernel: Kernel) -> Result<()> {
+        self.memory.check(&kernel.footprint(&self.facts));
         self.load(kernel.program())?;
         let (traps, mut trapped) = (family_of(kernel.program()).map(DeviceFault::Traps), false);
         let in_effect = |&fault: &DeviceFault| match fault {
@@ -289,6 +290,7 @@ impl Device for CpuDevice {
     }
 
     fn start_spin(&self, spin: Spin) -> Result<()> {
+        self.memory.check(&[spin.footprint()]);
         if self.facts.has_watchdog {
             return Err(cuda_error(Halt::LAUNCH_TIMEOUT));
         }
@@ -322,6 +324,7 @@ impl Device for CpuDevice {
     }
 
     fn multiply(&self, product: Product) -> Result<()> {
+        self.memory.check(&product.footprint());
         self.perform(|faults| {
             product::multiply(&self.memory, product, faults);
             product.shape.operations() / OPERATIONS_PER_SECOND

@@ -2,9 +2,9 @@
 
 use super::{
     lane::Lane,
-    operand::{Operand, Registers, WARP},
+    operand::{Operand, Registers, Space, WARP},
 };
-use crate::burn::facts::Facts;
+use crate::burn::{arguments::Chains, facts::Facts};
 
 /// Instructions that use the same part of an SM, and share a kernel.
 #[derive(Debug)]
@@ -72,6 +72,25 @@ impl Family {
     pub fn instructions(&self, facts: &Facts) -> impl Iterator<Item = &Instruction> {
         let runs = |one: &&Instruction| facts.architecture() >= one.since && (one.only)(facts);
         self.instructions.iter().filter(runs)
+    }
+
+    /// Of one block: its SM, and a signature for each instruction.
+    pub fn record_bytes(&self, facts: &Facts) -> u64 {
+        8 * (1 + self.instructions(facts).count() as u64)
+    }
+
+    /// Whether the kernel keeps within `job`'s table and scratch memory. It takes at least one row
+    /// of each, copies whole pieces, and works out offsets in 32 bits.
+    pub fn keeps_within(&self, job: &Chains, threads: u32, blocks: u32) -> bool {
+        const WIDEST_ACCESS: u32 = 16;
+        let holds = |bytes: u64, least: u32| {
+            let most = u32::MAX / blocks.saturating_add(1);
+            (least.into()..=most.into()).contains(&bytes)
+                && bytes.is_multiple_of((WARP * WIDEST_ACCESS).into())
+        };
+        threads <= self.threads
+            && holds(job.table_bytes, Space::NEAR_TABLE_BYTES)
+            && holds(job.scratch_bytes, self.threads * WIDEST_ACCESS)
     }
 
     /// How often a step executes `instruction`: so often that every chain takes a result.

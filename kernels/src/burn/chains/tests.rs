@@ -65,6 +65,23 @@ fn a_flip_of_any_bit_changes_the_signature_even_if_every_lane_or_every_result_ha
 }
 
 #[test]
+fn sizes_that_a_kernel_would_overrun_do_not_suit_it() {
+    let family = Family::named("bulk-copy").unwrap();
+    let suits = |table_bytes, scratch_bytes, threads| {
+        let job = Chains {
+            table_bytes,
+            scratch_bytes,
+            ..job(1, 1)
+        };
+        family.keeps_within(&job, threads, 132)
+    };
+    assert!(suits(2 << 20, 128 << 10, 1024));
+    assert!(!suits(512, 128 << 10, 1024) && !suits(2 << 20, 512, 1024));
+    assert!(!suits((2 << 20) + 16, 128 << 10, 1024) && !suits(2 << 20, 1 << 25, 1024));
+    assert!(!suits(2 << 20, 128 << 10, 2048));
+}
+
+#[test]
 fn another_seed_gives_another_signature() {
     for (family, instruction) in with_references() {
         let signature = |seed| signature(family, instruction, &job(seed, 1));

@@ -17,8 +17,9 @@ use cudarc::cublaslt::sys::{
 use gpunode_core::burn::{Halt, Shape};
 use libloading::Library;
 
+use super::{context::Context, ledger};
 use crate::burn::{
-    device::{Device, Facts, Output, Product, Result},
+    device::{Facts, Output, Product, Result},
     precision::Precision,
 };
 
@@ -69,6 +70,7 @@ pub(super) struct Cublas {
     functions: Functions,
     handle: Handle,
     name: String,
+    device: usize,
     workspace: u64,
     /// For the last product, since a test repeats one shape.
     plan: RefCell<Option<Plan>>,
@@ -137,14 +139,14 @@ fn oldest_usable_version(facts: &Facts) -> usize {
 }
 
 impl Cublas {
-    pub(super) fn load(device: &dyn Device, dirs: &[PathBuf]) -> Result<Self> {
+    pub(super) fn load(context: &Context, dirs: &[PathBuf]) -> Result<Self> {
         let mut trouble = String::new();
         for dir in dirs {
-            for major in usable_majors(device.facts()) {
+            for major in usable_majors(&context.facts) {
                 let file = dir.join(format!("libcublasLt.so.{major}"));
-                match Self::start(&file, device.facts()) {
+                match Self::start(&file, context) {
                     Ok(Some(mut cublas)) => {
-                        cublas.workspace = device.allocate(WORKSPACE_BYTES as u64)?.address;
+                        cublas.workspace = context.allocate(WORKSPACE_BYTES as u64)?;
                         return Ok(cublas);
                     }
                     Ok(None) => {}
@@ -152,14 +154,14 @@ impl Cublas {
                 }
             }
         }
-        let major = usable_majors(device.facts()).next().unwrap_or(12);
+        let major = usable_majors(&context.facts).next().unwrap_or(12);
         Err(Halt::Unsupported(format!(
             "no cuBLAS that suits this driver and GPU{trouble}: install the latest libcublas-{major}-x package, or set tests.cublas-dir"
         )))
     }
 
     /// `None` if there is no such file.
-    fn start(file: &Path, facts: &Facts) -> std::result::Result<Option<Self>, String> {
+    fn start(file: &Path, context: &Context) -> std::result::Result<Option<Self>, String> {
         // SAFETY: loading cuBLAS runs only NVIDIA's own initialisers.
         let library = match unsafe { Library::new(file) } {
             Ok(library) => Box::leak(Box::new(library)),
@@ -175,7 +177,7 @@ impl Cublas {
             version / 100 % 100,
             version % 100
         );
-        if version < oldest_usable_version(facts) {
+        if version < oldest_usable_version(&context.facts) {
             return Err(format!("{name} is older than this GPU"));
         }
         let mut handle = null_mut();
@@ -186,6 +188,7 @@ impl Cublas {
             functions,
             handle,
             name,
+            device: context.driver.ordinal(),
             workspace: 0,
             plan: RefCell::default(),
         }))
@@ -196,6 +199,7 @@ impl Cublas {
     }
 
     pub(super) fn multiply(&self, product: Product) -> Result<()> {
+        ledger::check(product.footprint(), self.device)?;
         let serves = (product.precision, product.shape, product.same_order);
         let plan = match self.plan.take() {
             Some(plan) if plan.serves == serves => plan,
@@ -207,7 +211,7 @@ impl Cublas {
         let [a, b, c] = plan.layouts.each_ref().map(|layout| layout.handle);
         // The host is little-endian, so a narrower scale is the start of these words.
         let (one, zero) = (product.precision.output().bits(1.0), 0);
-        // SAFETY: the descriptors and scales are live, and the matrices are device memory.
+        // SAFETY: the descriptors and scales are live, and the ledger holds the matrices.
         let status = unsafe {
             (self.functions.multiply)(
                 self.handle,

@@ -3,20 +3,22 @@
 #![allow(unsafe_code)]
 
 use std::{
+    cell::Cell,
     ffi::{CStr, c_void},
     mem::MaybeUninit,
     ptr::{self, null_mut},
 };
 
 use cudarc::driver::{
-    result,
+    CudaStream, result,
     sys::{self, CUfunction_attribute::*},
 };
+use gpunode_core::burn::Halt;
 
-use super::Cuda;
+use super::{context::Context, ledger, modules::Modules, pinned::HostWords};
 use crate::burn::{
     chains::Support,
-    device::{Chains, Device, Kernel, Outputs, Program, Region, Result, Spin},
+    device::{Chains, Kernel, Outputs, Program, Result, Spin},
 };
 
 /// These mirror constants in `kernels/cuda/burn`.
@@ -56,9 +58,37 @@ fn argument<T>(value: &T) -> *mut c_void {
     ptr::from_ref(value).cast_mut().cast()
 }
 
-impl Cuda {
-    pub(super) fn launch_kernel(&self, kernel: Kernel) -> Result<()> {
-        let each_sm = (self.facts.sms.into(), 1);
+/// The parameter of a family's kernel. Addresses depend on the last two, so no caller chooses them.
+#[repr(C)]
+struct ChainsParameter {
+    job: Chains,
+    tensor_map: u64,
+    /// A zero that the compiler does not know of.
+    zero: u64,
+}
+
+pub(super) struct Kernels {
+    context: Context,
+    pub modules: Modules,
+    /// The copy engine's description of the chains' memory. It is not in the ledger, so that no
+    /// other work can change it.
+    tensor_map: Cell<Option<u64>>,
+}
+
+impl Kernels {
+    pub(super) fn new(context: Context) -> Self {
+        Self {
+            modules: Modules::new(context.clone()),
+            tensor_map: Cell::new(None),
+            context,
+        }
+    }
+
+    pub(super) fn launch(&self, kernel: Kernel) -> Result<()> {
+        let facts = &self.context.facts;
+        ledger::check(kernel.footprint(facts), self.context.driver.ordinal())?;
+        let each_sm = (facts.sms.into(), 1);
+        let chains;
         let (launch, job) = match &kernel {
             Kernel::Spread(job) => (Launch::new(c"spread", (job.rows, 1)), argument(job)),
             Kernel::Weigh(job) => {
@@ -77,12 +107,15 @@ impl Cuda {
             }
             Kernel::Load(_, job) => {
                 let launch = Launch {
-                    shared_bytes: self.facts.shared_bytes_beside_spin(),
+                    shared_bytes: facts.shared_bytes_beside_spin(),
                     ..Launch::new(c"multiply_and_hash", each_sm)
                 };
                 (launch, argument(job))
             }
             Kernel::Chains(family, threads, job) => {
+                if !family.keeps_within(job, *threads, facts.sms) {
+                    return Err(Halt::Broken("the sizes do not suit the kernel".into()));
+                }
                 match family.support {
                     Support::Constants => self.copy_constants(kernel.program(), job)?,
                     Support::BulkCopies => self.write_tensor_map(job)?,
@@ -93,17 +126,29 @@ impl Cuda {
                     shared_bytes: job.shared_bytes as u32,
                     ..Launch::new(c"chains", each_sm)
                 };
-                (launch, argument(job))
+                chains = ChainsParameter {
+                    job: *job,
+                    tensor_map: self.tensor_map.get().unwrap_or(0),
+                    zero: 0,
+                };
+                (launch, argument(&chains))
             }
         };
         self.start(kernel.program(), &launch, &mut [job])
     }
 
-    /// `stop` is the device's address of a word that ends the kernel once it is not zero.
-    pub(super) fn launch_spin(&self, spin: Spin, stop: u64, stream: sys::CUstream) -> Result<()> {
+    /// The kernel ends once `stop` is not zero.
+    pub(super) fn launch_spin(
+        &self,
+        spin: Spin,
+        stop: &HostWords,
+        stream: &CudaStream,
+    ) -> Result<()> {
+        ledger::check([spin.footprint()], self.context.driver.ordinal())?;
+        let stop = stop.device_address()?;
         let launch = Launch {
             threads: 1,
-            stream,
+            stream: stream.cu_stream(),
             ..Launch::new(c"spin", (1, 1))
         };
         // An SM cannot move the line between its cache and its shared memory under a running block.
@@ -112,6 +157,7 @@ impl Cuda {
         let carve_out = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
         // SAFETY: the function's module stays loaded.
         let _ = self
+            .context
             .call(|| unsafe { result::function::set_function_attribute(function, carve_out, 100) });
         self.start(
             Program::Spin,
@@ -128,8 +174,9 @@ impl Cuda {
     ) -> Result<()> {
         let function = self.modules.get(program)?.function(launch.name);
         let grid = (launch.grid.0 as u32, launch.grid.1 as u32, 1);
-        // SAFETY: each argument points to a live value with the layout of the kernel's parameter.
-        self.call(|| unsafe {
+        // SAFETY: each argument points to a live value with the layout of the kernel's parameter,
+        // and the ledger holds the kernel's footprint.
+        self.context.call(|| unsafe {
             if launch.shared_bytes > 48 << 10 {
                 let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 result::function::set_function_attribute(
@@ -152,7 +199,7 @@ impl Cuda {
     fn copy_constants(&self, program: Program, job: &Chains) -> Result<()> {
         let (module, mut address, mut bytes) = (self.modules.get(program)?, 0, 0);
         // SAFETY: the module stays loaded, and the pointers are to live integers.
-        self.call(|| unsafe {
+        self.context.call(|| unsafe {
             sys::cuModuleGetGlobal_v2(
                 &raw mut address,
                 &raw mut bytes,
@@ -161,20 +208,18 @@ impl Cuda {
             )
             .result()
         })?;
-        let table = Region {
-            address: job.table,
-            bytes: bytes as u64,
-        };
-        self.copy(address, table)
+        // SAFETY: the constants are shorter than any table that suits the kernel.
+        self.context
+            .call(|| unsafe { result::memcpy_dtod_async(address, job.table, bytes, null_mut()) })
     }
 
     fn write_tensor_map(&self, job: &Chains) -> Result<()> {
-        let bytes = job.table_bytes + u64::from(self.facts.sms) * job.scratch_bytes;
+        let bytes = job.table_bytes + u64::from(self.context.facts.sms) * job.scratch_bytes;
         let row_words = TENSOR_ROW_BYTES / 4;
         let mut map = MaybeUninit::<sys::CUtensorMap>::zeroed();
         // SAFETY: the arrays have the lengths that two dimensions ask for, and the host never
         // dereferences the device's address. A map is plain words, for which zero is valid.
-        let map = self.call(|| unsafe {
+        let map = self.context.call(|| unsafe {
             sys::cuTensorMapEncodeTiled(
                 map.as_mut_ptr(),
                 sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
@@ -192,6 +237,13 @@ impl Cuda {
             .result()?;
             Ok(map.assume_init())
         })?;
-        self.write(job.tensor_map, bytemuck::cast_slice(&map.opaque))
+        let address = match self.tensor_map.get() {
+            Some(address) => address,
+            None => self.context.allocate(size_of_val(&map) as u64)?,
+        };
+        self.tensor_map.set(Some(address));
+        // SAFETY: the address has room for a map, and the call is done with ours when it returns.
+        self.context
+            .call(|| unsafe { result::memcpy_htod_sync(address, &map.opaque) })
     }
 }

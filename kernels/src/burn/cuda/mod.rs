@@ -2,135 +2,84 @@
 
 #![allow(unsafe_code)]
 
+mod context;
 mod cublas;
 mod launch;
+mod ledger;
 mod modules;
+mod pinned;
 #[cfg(test)]
 mod tests;
 
 use std::{
     cell::{OnceCell, RefCell},
-    ops::{Deref, DerefMut},
     path::PathBuf,
     ptr::null_mut,
     sync::Arc,
     time::Instant,
 };
 
+use context::Context;
 use cublas::Cublas;
 use cudarc::driver::{
-    CudaContext, CudaStream, DriverError, result,
+    CudaStream, DriverError, result,
     sys::{self, CUdevice_attribute as Attribute, CUresult},
 };
 use gpunode_core::burn::Halt;
-use modules::Modules;
+use launch::Kernels;
+use pinned::HostWords;
 
 use super::device::{Device, Facts, Kernel, Pinned, Product, Program, Region, Result, Spin};
-use crate::driver::{self, CudaError};
-
-impl From<CudaError> for Halt {
-    fn from(error: CudaError) -> Self {
-        match error {
-            CudaError::Call { code, name } => Self::Cuda { code, name },
-            CudaError::NoLibrary => Self::Broken(error.to_string()),
-        }
-    }
-}
-
-fn halt(error: DriverError) -> Halt {
-    CudaError::from(error).into()
-}
+use crate::driver;
 
 /// Opens a visible device. cuBLAS is looked for in `cublas_dirs`, where the empty path stands for
 /// the loader's own search.
 pub fn open(ordinal: usize, cublas_dirs: &[PathBuf]) -> Result<Box<dyn Device>> {
-    let context = driver::open(ordinal)?;
-    let facts = facts(&context)?;
-    Ok(Box::new(Cuda::new(context, facts, cublas_dirs)))
-}
-
-fn facts(context: &CudaContext) -> std::result::Result<Facts, CudaError> {
-    let get = |attribute| context.attribute(attribute).map(i32::cast_unsigned);
-    let hertz = |attribute| get(attribute).map(|kilohertz| 1e3 * f64::from(kilohertz));
-    let bus_bytes = get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8;
-    context.bind_to_thread()?;
-    Ok(Facts {
-        compute_capability: (
-            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ),
-        cuda_version: driver::version()?,
-        sms: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        shared_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(
-            get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
-        ),
-        memory_bytes: result::mem_get_info()?.1 as u64,
-        sm_clock_hz: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
-        memory_bytes_per_second: 2.0
-            * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
-            * f64::from(bus_bytes),
-        has_watchdog: get(Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
-    })
+    Ok(Box::new(Cuda::new(Context::open(ordinal)?, cublas_dirs)))
 }
 
 struct Cuda {
-    facts: Facts,
+    context: Context,
     opened: Instant,
-    modules: Modules,
+    kernels: Kernels,
     cublas_dirs: Vec<PathBuf>,
     cublas: OnceCell<Result<Cublas>>,
     /// The long kernel's stream, and the word that tells it to end.
     spinning: RefCell<Option<(Arc<CudaStream>, HostWords)>>,
-    context: Arc<CudaContext>,
 }
 
 impl Cuda {
-    fn new(context: Arc<CudaContext>, facts: Facts, cublas_dirs: &[PathBuf]) -> Self {
+    fn new(context: Context, cublas_dirs: &[PathBuf]) -> Self {
         Self {
             opened: Instant::now(),
-            modules: Modules::new(Arc::clone(&context), facts.clone()),
+            kernels: Kernels::new(context.clone()),
             cublas_dirs: cublas_dirs.to_vec(),
             cublas: OnceCell::new(),
             spinning: RefCell::default(),
-            facts,
             context,
         }
     }
 
-    /// Makes a driver call with this device's context current.
-    fn call<T>(&self, call: impl FnOnce() -> std::result::Result<T, DriverError>) -> Result<T> {
-        self.context
-            .bind_to_thread()
-            .and_then(|()| call())
-            .map_err(halt)
+    fn ordinal(&self) -> usize {
+        self.context.driver.ordinal()
+    }
+
+    fn check(&self, address: u64, bytes: u64) -> Result<()> {
+        ledger::check([Region { address, bytes }], self.ordinal())
     }
 
     fn cublas(&self) -> Result<&Cublas> {
-        self.call(|| Ok(()))?;
+        self.context.call(|| Ok(()))?;
         let loaded = self
             .cublas
-            .get_or_init(|| Cublas::load(self, &self.cublas_dirs));
+            .get_or_init(|| Cublas::load(&self.context, &self.cublas_dirs));
         loaded.as_ref().map_err(Halt::clone)
-    }
-
-    fn host_words(&self, words: usize) -> Result<HostWords> {
-        // SAFETY: the block is zeroed before anything reads it.
-        self.call(|| unsafe {
-            let start =
-                result::malloc_host(8 * words, sys::CU_MEMHOSTALLOC_DEVICEMAP)?.cast::<u64>();
-            start.write_bytes(0, words);
-            Ok(HostWords {
-                start,
-                words,
-                _context: Arc::clone(&self.context),
-            })
-        })
     }
 }
 
 impl Device for Cuda {
     fn facts(&self) -> &Facts {
-        &self.facts
+        &self.context.facts
     }
 
     fn clock(&self) -> f64 {
@@ -138,60 +87,83 @@ impl Device for Cuda {
     }
 
     fn free_bytes(&self) -> Result<u64> {
-        let free = self.call(result::mem_get_info)?.0 as u64;
+        let free = self.context.call(result::mem_get_info)?.0 as u64;
         // An integrated GPU's memory is the host's, which must not be starved.
-        let integrated = self.call(|| {
+        let integrated = self.context.call(|| {
             self.context
+                .driver
                 .attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)
         })?;
         Ok(if integrated == 0 { free } else { free / 2 })
     }
 
     fn allocate(&self, bytes: u64) -> Result<Region> {
-        // SAFETY: the host never dereferences device memory.
-        let address = self.call(|| unsafe { result::malloc_sync(bytes as usize) })?;
-        Ok(Region { address, bytes })
+        let address = self.context.allocate(bytes)?;
+        let region = Region { address, bytes };
+        ledger::enter(region, self.ordinal());
+        Ok(region)
     }
 
     fn free(&self, region: Region) {
-        // SAFETY: the driver checks the address, and waits for the work that uses it. It fails only
-        // in a context that an error has ended, and that error has been reported.
-        let _ = self.call(|| unsafe { result::free_sync(region.address) });
+        assert!(
+            ledger::remove(region, self.ordinal()),
+            "{region:?} is no allocation"
+        );
+        // SAFETY: it was allocated here, and the driver waits for the work that uses it. It fails
+        // only in a context that an error has ended, and that error has been reported.
+        let _ = self
+            .context
+            .call(|| unsafe { result::free_sync(region.address) });
     }
 
     fn pin(&self, words: usize) -> Result<Pinned> {
-        Ok(Box::new(self.host_words(words)?))
+        Ok(Box::new(HostWords::new(&self.context, words)?))
     }
 
     fn write(&self, to: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the call is done with `bytes` when it returns, and the driver checks `to`.
-        self.call(|| unsafe { result::memcpy_htod_sync(to, bytes) })
+        self.check(to, bytes.len() as u64)?;
+        // SAFETY: the other end is device memory, and the call is done with `bytes` when it returns.
+        self.context
+            .call(|| unsafe { result::memcpy_htod_sync(to, bytes) })
     }
 
     fn read(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
+        self.check(from, bytes.len() as u64)?;
         // SAFETY: as in `write`.
-        self.call(|| unsafe { result::memcpy_dtoh_sync(bytes, from) })
+        self.context
+            .call(|| unsafe { result::memcpy_dtoh_sync(bytes, from) })
     }
 
     fn fill(&self, region: Region, word: u32) -> Result<()> {
-        // SAFETY: the driver checks the range, which is device memory.
-        self.call(|| unsafe {
+        self.check(region.address, region.bytes)?;
+        // SAFETY: the region is device memory, and `free` waits for the work.
+        self.context.call(|| unsafe {
             sys::cuMemsetD32Async(region.address, word, region.bytes as usize / 4, null_mut())
                 .result()
         })
     }
 
     fn copy(&self, to: u64, from: Region) -> Result<()> {
-        // SAFETY: as in `fill`.
-        self.call(|| unsafe {
+        self.check(from.address, from.bytes)?;
+        let receiver = ledger::owner(Region {
+            address: to,
+            ..from
+        })?;
+        // SAFETY: both ends are device memory, which stays allocated until the copy is done.
+        self.context.call(|| unsafe {
             sys::cuMemcpyAsync(to, from.address, from.bytes as usize, null_mut()).result()
-        })
+        })?;
+        // Another device's `free` would not wait for it.
+        if receiver != self.ordinal() {
+            self.synchronize()?;
+        }
+        Ok(())
     }
 
     fn connect(&self, ordinal: usize) -> Result<bool> {
         let peer = driver::open(ordinal)?;
         // SAFETY: both contexts are alive.
-        self.call(
+        self.context.call(
             || match unsafe { sys::cuCtxEnablePeerAccess(peer.cu_ctx(), 0) } {
                 CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => {
                     Ok(true)
@@ -205,25 +177,22 @@ impl Device for Cuda {
     }
 
     fn prepare(&self, programs: Vec<Program>) {
-        self.modules.prepare(programs);
+        self.kernels.modules.prepare(programs);
     }
 
     fn load(&self, program: Program) -> Result<()> {
-        self.modules.get(program).map(drop)
+        self.kernels.modules.get(program).map(drop)
     }
 
     fn launch(&self, kernel: Kernel) -> Result<()> {
-        self.launch_kernel(kernel)
+        self.kernels.launch(kernel)
     }
 
     fn start_spin(&self, spin: Spin) -> Result<()> {
-        let (flag, mut mapped) = (self.host_words(1)?, 0);
-        // SAFETY: the block was allocated as mapped.
-        self.call(|| unsafe {
-            sys::cuMemHostGetDevicePointer_v2(&raw mut mapped, flag.start.cast(), 0).result()
-        })?;
-        let stream = self.call(|| self.context.new_stream())?;
-        self.launch_spin(spin, mapped, stream.cu_stream())?;
+        self.end_spin()?;
+        let flag = HostWords::new(&self.context, 1)?;
+        let stream = self.context.call(|| self.context.driver.new_stream())?;
+        self.kernels.launch_spin(spin, &flag, &stream)?;
         self.spinning.replace(Some((stream, flag)));
         Ok(())
     }
@@ -236,12 +205,12 @@ impl Device for Cuda {
     }
 
     fn end_spin(&self) -> Result<()> {
-        let Some((stream, flag)) = self.spinning.take() else {
+        let Some((stream, mut flag)) = self.spinning.take() else {
             return Ok(());
         };
-        // SAFETY: the block is live, and only the kernel reads it.
-        unsafe { flag.start.write_volatile(1) };
-        self.call(|| stream.synchronize())
+        // SAFETY: the pointer is to a live word, which only the kernel reads.
+        unsafe { (&raw mut flag[0]).write_volatile(1) };
+        self.context.call(|| stream.synchronize())
     }
 
     fn library(&self) -> Result<String> {
@@ -256,35 +225,15 @@ impl Device for Cuda {
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the default stream always exists.
-        self.call(|| unsafe { result::stream::synchronize(null_mut()) })
+        self.context
+            .call(|| unsafe { result::stream::synchronize(null_mut()) })
     }
 }
 
-struct HostWords {
-    start: *mut u64,
-    words: usize,
-    _context: Arc<CudaContext>,
-}
-
-impl Deref for HostWords {
-    type Target = [u64];
-
-    fn deref(&self) -> &[u64] {
-        // SAFETY: the block is initialised, and lives until this is dropped.
-        unsafe { std::slice::from_raw_parts(self.start, self.words) }
-    }
-}
-
-impl DerefMut for HostWords {
-    fn deref_mut(&mut self) -> &mut [u64] {
-        // SAFETY: as in `deref`, and this is its only owner.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.words) }
-    }
-}
-
-impl Drop for HostWords {
+impl Drop for Cuda {
+    /// The process must not end with work under way.
     fn drop(&mut self) {
-        // SAFETY: the block came from `malloc_host`, and is freed once.
-        let _ = unsafe { result::free_host(self.start.cast()) };
+        // An error here is one that has ended a test already.
+        let _ = self.end_spin().and(self.synchronize());
     }
 }

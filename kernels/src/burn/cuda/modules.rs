@@ -10,10 +10,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use cudarc::driver::{CudaContext, result, sys};
+use cudarc::driver::{result, sys};
 use gpunode_core::burn::Halt;
 
-use super::halt;
+use super::context::Context;
 use crate::{
     burn::{
         chains::{self, Family},
@@ -77,8 +77,7 @@ pub(super) struct Modules {
 }
 
 struct Shared {
-    context: Arc<CudaContext>,
-    facts: Facts,
+    context: Context,
     modules: Mutex<HashMap<Program, Arc<OnceLock<Result<Module>>>>>,
     /// What the loaders have still to do, last first.
     queue: Mutex<Vec<Program>>,
@@ -89,10 +88,9 @@ fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 impl Modules {
-    pub(super) fn new(context: Arc<CudaContext>, facts: Facts) -> Self {
+    pub(super) fn new(context: Context) -> Self {
         let shared = Arc::new(Shared {
             context,
-            facts,
             modules: Mutex::default(),
             queue: Mutex::default(),
         });
@@ -149,11 +147,10 @@ impl Shared {
 
     fn load(&self, program: Program) -> Result<Module> {
         let unknown = || Halt::Broken(format!("there is no {program:?}"));
-        let (ptx, kernels) = source(program, &self.facts).ok_or_else(unknown)?;
+        let (ptx, kernels) = source(program, &self.context.facts).ok_or_else(unknown)?;
         let ptx = CString::new(ptx).map_err(|_| unknown())?;
-        driver::compile_ahead(&self.context, &ptx);
+        driver::compile_ahead(&self.context.driver, &ptx);
         let load = || {
-            self.context.bind_to_thread()?;
             // SAFETY: the PTX ends in a NUL, and the module is never unloaded.
             unsafe {
                 let handle = result::module::load_data(ptx.as_ptr().cast())?;
@@ -167,6 +164,6 @@ impl Shared {
                 Ok(Module { handle, functions })
             }
         };
-        load().map_err(halt)
+        self.context.call(load)
     }
 }

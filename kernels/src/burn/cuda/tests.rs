@@ -2,21 +2,26 @@
 
 use std::time::{Duration, Instant};
 
-use gpunode_core::{burn::Step, catalogue::Test};
+use gpunode_core::{
+    burn::{Shape, Step},
+    catalogue::Test,
+};
 
 use super::*;
-use crate::burn::{chains::Family, device::Upset, sm::Launcher};
+use crate::burn::{
+    chains::Family,
+    device::{MemoryPass, Span, Tally, Upset},
+    pattern::Pattern,
+    precision::Precision,
+    sm::Launcher,
+};
 
 /// The GPU as one of an older generation, whose kernels its driver compiles too.
 fn posing_as(generation: (u32, u32), shared_kib: u32) -> Option<Cuda> {
-    let context = driver::open(0).unwrap();
-    let real = facts(&context).unwrap();
-    let older = Facts {
-        compute_capability: generation,
-        shared_bytes: real.shared_bytes.min(shared_kib << 10),
-        ..real
-    };
-    (real.compute_capability >= generation).then(|| Cuda::new(context, older, &[]))
+    let mut context = Context::open(0).unwrap();
+    let real = std::mem::replace(&mut context.facts.compute_capability, generation);
+    context.facts.shared_bytes = context.facts.shared_bytes.min(shared_kib << 10);
+    (real >= generation).then(|| Cuda::new(context, &[]))
 }
 
 fn pass_as_each_generation(tests: &[Test]) {
@@ -80,4 +85,61 @@ fn every_reference_matches_over_thousands_of_steps() {
         Vec::from_iter(Family::all_on(device.facts()).filter_map(check)),
         []
     );
+}
+
+#[test]
+#[ignore = "needs a GPU and cuBLAS"]
+fn no_work_reaches_the_hosts_memory_or_freed_memory() {
+    let device = open(0, &[PathBuf::new(), "/usr/local/cuda/lib64".into()]).unwrap();
+    let allocate = || device.allocate(MemoryPass::TALLIES * Tally::BYTES).unwrap();
+    let (own, other, freed) = (allocate(), allocate(), allocate());
+    let (plain, pinned) = (vec![0u64; 64], device.pin(64).unwrap());
+    device.fill(own, 1).unwrap();
+    device.free(freed);
+    let attempts = |address| {
+        let region = Region {
+            address,
+            bytes: 512,
+        };
+        let pass = MemoryPass {
+            span: Span {
+                address,
+                words: 64,
+                origin: 0,
+            },
+            expect: Pattern::NONE,
+            write: Pattern::random(1),
+            descending: 0,
+            tallies: own.address,
+        };
+        let product = Product {
+            precision: Precision::Fp64,
+            shape: Shape { m: 8, n: 8, k: 8 },
+            a: own.address,
+            b: own.address,
+            c: address,
+            same_order: false,
+        };
+        [
+            device.copy(address, own.slice(0, 512)),
+            device.copy(own.address, region),
+            device.write(address, &[1; 512]),
+            device.read(address, &mut [0; 512]),
+            device.fill(region, 1),
+            device.launch(Kernel::Memory(pass)),
+            device.multiply(product),
+            device.start_spin(Spin {
+                nanoseconds: 1,
+                seed: 1,
+                answer: address,
+            }),
+        ]
+        .map(|attempt| attempt.is_ok())
+    };
+    for address in [plain.as_ptr() as u64, pinned.as_ptr() as u64, freed.address] {
+        assert_eq!(attempts(address), [false; 8]);
+    }
+    assert_eq!(attempts(other.address), [true; 8]);
+    device.synchronize().unwrap();
+    assert_eq!((&plain[..], &pinned[..]), (&[0; 64][..], &[0; 64][..]));
 }

@@ -23,7 +23,7 @@ const REGISTERS_PER_SM: u32 = 64 << 10;
 const SPARE_REGISTERS: u32 = 8 << 10;
 const MOST_REGISTERS_PER_THREAD: u32 = 255;
 
-/// The offsets are those of `device::Chains`.
+/// The offsets are those of `Chains`, which the address of the tensor map and a zero follow.
 const PROLOGUE: &str = "
     .reg .b32 %thread, %lane, %block, %sm, %seed, %effort, %zero, %start, %tick, %last_tick, %next_scale;
     .reg .b32 %shared, %shared_bytes, %table_bytes, %scratch_bytes, %upset, %upset_bits, %t<3>;
@@ -45,16 +45,16 @@ const PROLOGUE: &str = "
     mad.lo.u32 %t0, %block, %scratch_bytes, %table_bytes;
     cvt.u64.u32 %rd_scratch, %t0;
     add.u64 %rd_scratch, %rd_scratch, %rd_table;
-    ld.param.u32 %t0, [job+64];
-    ld.param.u32 %upset, [job+72];
-    ld.param.u32 %upset_bits, [job+80];
+    ld.param.u32 %t0, [job+56];
+    ld.param.u32 %upset, [job+64];
+    ld.param.u32 %upset_bits, [job+72];
     setp.eq.u32 %p_t0, %t0, %sm;
     setp.eq.and.u32 %p_t0, %thread, 0, %p_t0;
     selp.b32 %upset_bits, %upset_bits, 0, %p_t0;";
 
 const TENSOR_MAP_PROLOGUE: &str = "
     .reg .b64 %rd_map;
-    ld.param.u64 %rd_map, [job+56];
+    ld.param.u64 %rd_map, [job+80];
     prefetch.tensormap [%rd_map];";
 
 const BARRIERS_PROLOGUE: &str = "
@@ -75,7 +75,7 @@ pub fn module(family: &Family, facts: &Facts) -> String {
         body: String::new(),
         registers: 0,
     };
-    let record_bytes = 8 * (1 + family.instructions(facts).count());
+    let record_bytes = family.record_bytes(facts);
     kernel.emit(PROLOGUE);
     if family.support == Support::BulkCopies {
         kernel.emit(TENSOR_MAP_PROLOGUE);
