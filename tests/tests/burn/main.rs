@@ -11,7 +11,7 @@ use std::{
 
 use gpunode_core::{
     catalogue::Test,
-    finding::{Blame, Outcome},
+    finding::{Blame, Check, Outcome},
     report::Report,
     run::TestResult,
 };
@@ -401,6 +401,8 @@ fn ctrl_c_leaves_no_worker_and_no_pass() {
     assert_eq!(report.tests.len(), 2);
     assert!(report.tests.iter().all(|result| result.interrupted));
     assert!(!std::path::Path::new(&worker).exists());
+    let blames_the_gpus = |check: &&Check| check.detail.contains("no GPU answers");
+    assert_eq!(report.checks.iter().find(blames_the_gpus), None);
 }
 
 #[test]

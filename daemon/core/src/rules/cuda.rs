@@ -34,12 +34,11 @@ pub(super) fn judge(
     let nodes_broken = files.is_some_and(|files| files.broken_nodes().next().is_some());
     // A driver that does not answer NVML has its own check, and says nothing new through CUDA.
     let explained = shut_out || (census.answering().next().is_none() && !nodes_broken);
-    let (debounce, finding) = match probe.filter(|_| !explained) {
+    let skipped = |reason: &str| (Debounce::None, Finding::Skipped(reason.into()));
+    let (debounce, finding) = match probe {
+        _ if explained => skipped("no GPU answers, so CUDA was not judged"),
+        None => skipped("the run ended before CUDA was judged"),
         Some(probe) => assess(probe, census, nodes_broken),
-        None => (
-            Debounce::None,
-            Finding::Skipped("no GPU answers, so CUDA was not judged".into()),
-        ),
     };
     findings.add_with(debounce, CheckName::Cuda, &Subject::NODE, finding);
 }
