@@ -1,7 +1,6 @@
 //! Loads, stores and atomics. A store is proved by loading it back, at an address that the compiler
 //! cannot know to be the same.
 
-use super::reference::numbers;
 use crate::burn::chains::{
     family::{Family, Instruction, Support, op},
     lane::Lane,
@@ -104,13 +103,24 @@ pub(super) fn atomics() -> Family {
             )
             .host(|lane| lane.operands()[1].max(lane.warp[lane.number ^ 1][1])),
         atomic("atom.global.add.u32", Scratch).host(|lane| updated(lane, u32::wrapping_add)),
+        // One exchange reads the sum and leaves the next addend. The first is any word, and the
+        // maximum hides which NaN that may give.
         op(
             "red.global.add.f32",
             WORD,
             &[moderate, moderate, Scratch.own(4)],
         )
-        .code("st.global.cg.f32 [$c], $a;\n$op [$c], $b;\nld.global.cg.f32 $r, [$c];")
-        .host(numbers!(f32, |a, b| a + b)),
+        .code(
+            "$op [$c], $b;
+                atom.global.exch.b32 $r, [$c], $a;
+                max.f32 $r, $r, 0fff800000;",
+        )
+        .host(|lane| {
+            let [next, addend, address, _] = lane.words();
+            let sum = f32::from_bits(lane.update(address, |_| next)) + f32::from_bits(addend);
+            let sum = if sum.is_nan() { f32::NEG_INFINITY } else { sum };
+            sum.to_bits().into()
+        }),
     ];
     Family::new("atomics", instructions)
 }
