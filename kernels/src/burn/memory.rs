@@ -33,14 +33,15 @@ fn cycle(memory: Region, seed: u64, count: u64) -> [Pattern; 9] {
     ]
 }
 
-pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
+/// Leaves the memory allocated, in `held`.
+pub(super) fn run(trial: &mut Trial<'_>, held: &mut Option<Region>) -> Result<()> {
     let checker = Checker::new(trial.device)?;
     let free = trial.device.free_bytes()?;
-    let memory = Allocation::most(trial.device, 1.0)?;
-    let mut passes = Passes::new(&checker, memory.region);
+    let region = *held.insert(Allocation::most(trial.device, 1.0)?.keep());
+    let mut passes = Passes::new(&checker, region);
     trial.start_work()?;
 
-    let (region, seed) = (memory.region, trial.seed);
+    let seed = trial.seed;
     let fewest = if trial.step.complete {
         cycle(region, 0, 0).len()
     } else {

@@ -40,11 +40,14 @@ pub use trial::Pulse;
 use trial::Trial;
 
 /// The devices of one worker, and what its tests hand on to each other.
+///
+/// The memory that it holds last is left for the end of the process, which frees it sooner.
 pub struct Bench<'a> {
     devices: &'a [Box<dyn Device>],
     seed: u64,
     left_out: &'a [LeftOut],
     arena: Option<Region>,
+    all_memory: Option<Region>,
     /// A `long-kernel` that is still to come, and so can run beside `power`.
     long_kernel: Option<Step>,
     long_kernel_answer: Option<long_kernel::Answer>,
@@ -77,6 +80,7 @@ impl<'a> Bench<'a> {
             seed,
             left_out,
             arena: None,
+            all_memory: None,
             long_kernel: steps.iter().copied().find(beside),
             long_kernel_answer: None,
         }
@@ -85,6 +89,7 @@ impl<'a> Bench<'a> {
     /// Carries out `step`: `peer` on all the devices, any other test on the first.
     pub fn run(&mut self, step: Step, on_pulse: &dyn Fn(Pulse) -> Result<()>) -> Measurement {
         let device = self.devices[0].as_ref();
+        self.make_room();
         let mut trial = Trial::new(device, step, self.seed, self.left_out, on_pulse);
         if matches!(step.test, Test::Memory | Test::Pcie | Test::Peer) {
             self.free_arena();
@@ -92,7 +97,7 @@ impl<'a> Bench<'a> {
         trial.arena = self.arena;
         let ended = trial.pulse().and_then(|()| match step.test {
             Test::Sweep => sweep::run(&mut trial),
-            Test::Memory => memory::run(&mut trial),
+            Test::Memory => memory::run(&mut trial, &mut self.all_memory),
             Test::Sm => sm::run(&mut trial),
             Test::Tensor => tensor::run(&mut trial),
             Test::Power => power::run(&mut trial, self.long_kernel.take())
@@ -113,16 +118,17 @@ impl<'a> Bench<'a> {
         trial.finish(ended.err())
     }
 
+    /// Frees what `memory` took, since no other work would find any left.
+    pub fn make_room(&mut self) {
+        if let Some(memory) = self.all_memory.take() {
+            self.devices[0].free(memory);
+        }
+    }
+
     fn free_arena(&mut self) {
         if let Some(arena) = self.arena.take() {
             self.devices[0].free(arena);
         }
-    }
-}
-
-impl Drop for Bench<'_> {
-    fn drop(&mut self) {
-        self.free_arena();
     }
 }
 
@@ -133,5 +139,9 @@ pub fn run(
     seed: u64,
     on_pulse: &dyn Fn(Pulse) -> Result<()>,
 ) -> Measurement {
-    Bench::new(devices, &[step], seed, &[]).run(step, on_pulse)
+    let mut bench = Bench::new(devices, &[step], seed, &[]);
+    let measurement = bench.run(step, on_pulse);
+    bench.make_room();
+    bench.free_arena();
+    measurement
 }

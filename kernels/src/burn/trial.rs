@@ -172,7 +172,7 @@ impl<'a> Trial<'a> {
     pub(super) fn arena(&mut self) -> Result<Region> {
         let arena = match self.arena {
             Some(held) => held,
-            None => ManuallyDrop::new(Allocation::most(self.device, ARENA_SHARE)?).region,
+            None => Allocation::most(self.device, ARENA_SHARE)?.keep(),
         };
         Ok(*self.arena.insert(arena))
     }
@@ -206,6 +206,11 @@ impl<'a> Allocation<'a> {
         let allocation = Self::new(device, bytes.len() as u64)?;
         device.write(allocation.region.address, bytes)?;
         Ok(allocation)
+    }
+
+    /// Leaves the freeing to the caller.
+    pub(super) fn keep(self) -> Region {
+        ManuallyDrop::new(self).region
     }
 
     /// As much of `share` of the free memory as the driver will give in one piece.

@@ -182,8 +182,11 @@ impl Burn {
                     Some(Halt::Unsupported(_)) => spare_time += step.duration,
                     Some(_) => return,
                 }
-                if interlude.take().is_some_and(|interlude| !interlude()) {
-                    return;
+                if let Some(interlude) = interlude.take() {
+                    bench.make_room();
+                    if !interlude() {
+                        return;
+                    }
                 }
             }
         });
