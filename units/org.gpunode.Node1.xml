@@ -58,6 +58,9 @@
       <arg name="id" type="s" direction="in"/>
       <arg type="s" direction="out"/>
     </method>
+    <method name="ClearAll">
+      <arg type="s" direction="out"/>
+    </method>
     <method name="Pause">
       <arg name="reason" type="s" direction="in"/>
       <arg type="s" direction="out"/>

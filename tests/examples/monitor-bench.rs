@@ -118,7 +118,7 @@ fn record_to_verdict(stage: &Stage) -> Result<String> {
         }
         times.push(begun.elapsed());
         let report = wait_for(&client, |report| !report.faults.is_empty())?;
-        client.change("Clear", &report.faults[0].id)?;
+        client.clear(&report.faults[0].id)?;
     }
     Ok(format!("kernel record to snapshot: {}", summary(times)))
 }
@@ -287,15 +287,15 @@ fn kills(stage: &Stage) -> Result<String> {
             let answer = if fastrand::bool() {
                 open = Some(None);
                 let answer = if drained {
-                    client.change("Resume", &())
+                    client.resume()
                 } else {
-                    client.change("Drain", &"bench")
+                    client.drain("bench")
                 };
                 answer.map(|_| drained = !drained)
             } else if faulty[gpu] {
                 open = Some(Some(gpu));
                 client
-                    .change("Clear", &format!("xid79-{}", SimNode::pci(gpu).slot()))
+                    .clear(&format!("xid79-{}", SimNode::pci(gpu).slot()))
                     .map(|_| faulty[gpu] = false)
             } else {
                 // Once it is in the log, a fault must show whether or not this daemon gets to it.

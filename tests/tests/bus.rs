@@ -142,6 +142,7 @@ fn on_the_direct_socket_an_ordinary_user_reads_but_cannot_change() {
         &["drain", "--reason", "x"][..],
         &["resume"],
         &["clear", "x"],
+        &["clear", "--all"],
         &["pause"],
         &["drill", "79"],
         &["jobs", "cancel"],

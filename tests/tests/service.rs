@@ -46,6 +46,41 @@ fn a_drill_drains_even_a_cpu_node_until_it_is_cleared() {
 }
 
 #[test]
+fn clear_all_ends_every_fault_and_leaves_an_operators_drain() {
+    let rig = Rig::new(2);
+    let _daemon = rig.start();
+    rig.ctl(&["clear"]).exits(2);
+    rig.ctl(&["clear", "--all", "xid79"]).exits(2);
+    rig.ctl(&["clear", "--all"])
+        .exits(0)
+        .says("cleared 0 faults");
+
+    for gpu in 0..2 {
+        rig.node
+            .log_xid(gpu, 79, "GPU has fallen off the bus.")
+            .unwrap();
+    }
+    rig.wait_for("both faults", |report| report.faults.len() == 2);
+    rig.ctl(&["drain", "--reason", "fan"]).exits(0);
+    rig.ctl(&["clear", "--all"])
+        .exits(0)
+        .says("cleared 2 faults");
+    let report = rig.status();
+    assert_eq!(report.faults, []);
+    assert!(report.drained_by.contains(&DrainedBy::Operator));
+}
+
+#[test]
+fn clear_all_names_a_fault_whose_check_still_fails() {
+    let rig = Rig::new(1);
+    rig.configure("monitor.site-checks.disk.command = 'exit 2'");
+    let _daemon = rig.start();
+    rig.wait_for_verdict(Verdict::Drained);
+    rig.ctl(&["clear", "--all"]).exits(1).says("site-disk");
+    assert_eq!(rig.status().faults.len(), 1);
+}
+
+#[test]
 fn observe_only_records_what_it_would_have_done() {
     let rig = Rig::new(1);
     rig.configure("node.observe-only = true");

@@ -108,12 +108,12 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let report = match choose_route(arguments, &context, &request)? {
         Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.run(id)?, || {
-                format!("job {id} runs in the daemon; gpunodectl diag --attach follows it")
+                format!("run {id} is under way in the daemon; gpunodectl diag --attach follows it")
             })?;
             return Ok(Exit::Done);
         }
         Route::Daemon(client, id) => {
-            remark(&format!("Testing through the daemon, as job {id}."));
+            remark(&format!("Testing through the daemon, as run {id}."));
             follow(&client, id, &stop, !arguments.attach)?
         }
         Route::Alone { why } => {
@@ -179,11 +179,11 @@ fn follow(client: &Client, id: u64, stop: &Stop, own: bool) -> Result<Report> {
         }
         advance(&bar, status.done, &status.doing);
         if stop.requested() && !own {
-            return Err(Exit::Unknown.because(format!("detached; job {id} goes on")));
+            return Err(Exit::Unknown.because(format!("detached; run {id} goes on")));
         }
         if stop.requested() && !cancelled {
             // It is refused only if the run has just ended.
-            cancelled = client.change("CancelJob", &id.to_string()).is_ok();
+            cancelled = client.cancel_run(&id.to_string()).is_ok();
         }
         thread::sleep(Duration::from_millis(50));
     }

@@ -1,6 +1,7 @@
 //! `inventory`, `inventory accept` and `inventory accept-link`.
 
 use anyhow::Result;
+use gpunoded::outputs::bus::Client;
 
 use super::service;
 use crate::{Exit, Session, render};
@@ -24,8 +25,10 @@ enum Action {
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     match &arguments.action {
-        Some(Action::Accept) => drop(service::change("AcceptInventory", &(), session)?),
-        Some(Action::AcceptLink { link }) => drop(service::change("AcceptLink", link, session)?),
+        Some(Action::Accept) => drop(service::change(session, Client::accept_inventory)?),
+        Some(Action::AcceptLink { link }) => {
+            drop(service::change(session, |client| client.accept_link(link))?)
+        }
         None => {
             let inventory = session.client()?.inventory()?;
             session.show(&inventory, || render::inventory::text(&inventory))?;

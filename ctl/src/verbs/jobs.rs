@@ -13,10 +13,10 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Stop the job that runs; a scheduled one waits for its next time
+    /// Stop the run that is under way; a scheduled one waits for its next time
     Cancel {
-        /// Its name or number; whichever runs, by default
-        job: Option<String>,
+        /// Its name or number; whichever is under way, by default
+        run: Option<String>,
     },
 }
 
@@ -25,8 +25,8 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let list = client.schedule()?;
     match &arguments.action {
         None => session.show(&list, || render::jobs::list(&list, &render::Clock::now()))?,
-        Some(Action::Cancel { job }) => {
-            let answer = client.change("CancelJob", &job.as_deref().unwrap_or_default())?;
+        Some(Action::Cancel { run }) => {
+            let answer = client.cancel_run(run.as_deref().unwrap_or_default())?;
             if let Some(was) = &list.running {
                 wait_until(|| {
                     Ok(client

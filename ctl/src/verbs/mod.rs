@@ -18,6 +18,7 @@ mod service;
 mod status;
 
 use anyhow::Result;
+use gpunoded::outputs::bus::Client;
 
 use crate::{Exit, Session};
 
@@ -43,7 +44,7 @@ pub(crate) enum Verb {
     Drill(service::Drill),
     /// Show the history
     Events(events::Arguments),
-    /// List the scheduled jobs, or cancel the one that runs
+    /// List the schedule, or cancel the run that is under way
     Jobs(jobs::Arguments),
     /// List the cards and what has changed, or accept them as they are
     Inventory(inventory::Arguments),
@@ -77,10 +78,10 @@ impl Verb {
             Self::Check => status::check(session),
             Self::Diag(arguments) => diag::run(&arguments, session),
             Self::Drain(arguments) => service::drain(&arguments, session),
-            Self::Resume => service::lift("Resume", &(), session),
+            Self::Resume => service::lift(session, Client::resume),
             Self::Clear(arguments) => service::clear(&arguments, session),
             Self::Pause(arguments) => service::pause(&arguments, session),
-            Self::Unpause => service::lift("Unpause", &(), session),
+            Self::Unpause => service::lift(session, Client::unpause),
             Self::Drill(arguments) => service::drill(&arguments, session),
             Self::Events(arguments) => events::run(&arguments, session),
             Self::Jobs(arguments) => jobs::run(&arguments, session),

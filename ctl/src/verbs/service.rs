@@ -10,7 +10,7 @@ use gpunode_core::{
     finding::Outcome,
     report::{DrainedBy, Report},
 };
-use gpunoded::outputs::bus::{Arguments, Client};
+use gpunoded::outputs::bus::{Client, ClientError};
 
 use crate::{Exit, Session, render};
 
@@ -27,7 +27,11 @@ pub(crate) struct Drain {
 #[derive(clap::Args)]
 pub(crate) struct Clear {
     /// The id that `status` shows
-    fault: String,
+    #[arg(required_unless_present = "all")]
+    fault: Option<String>,
+    /// End every fault that can be ended by hand
+    #[arg(long, conflicts_with = "fault")]
+    all: bool,
 }
 
 #[derive(clap::Args)]
@@ -57,30 +61,33 @@ pub(crate) struct Drill {
 
 pub(crate) fn drain(arguments: &Drain, session: &Session) -> Result<Exit> {
     let client = session.client()?;
-    let answer = client.change("Drain", &arguments.reason)?;
+    let answer = client.drain(&arguments.reason)?;
     session.show(&client.status()?, || answer)?;
     Ok(Exit::Done)
 }
 
 pub(crate) fn clear(arguments: &Clear, session: &Session) -> Result<Exit> {
-    change("Clear", &arguments.fault, session).map(|_| Exit::Done)
+    change(session, |client| match &arguments.fault {
+        Some(id) => client.clear(id),
+        None => client.clear_all(),
+    })?;
+    Ok(Exit::Done)
 }
 
 pub(crate) fn drill(arguments: &Drill, session: &Session) -> Result<Exit> {
-    match arguments.xid {
-        Some(code) => change(
-            "Drill",
-            &(code, arguments.gpu.as_deref().unwrap_or_default()),
-            session,
-        ),
-        None => change("ClearDrills", &(), session),
-    }
-    .map(|_| Exit::Done)
+    change(session, |client| match arguments.xid {
+        Some(code) => client.drill(code, arguments.gpu.as_deref().unwrap_or_default()),
+        None => client.clear_drills(),
+    })?;
+    Ok(Exit::Done)
 }
 
 /// Lifts a hold. It exits 1 if a fault or another hold still keeps the node out of service.
-pub(crate) fn lift(method: &str, arguments: &impl Arguments, session: &Session) -> Result<Exit> {
-    let report = change(method, arguments, session)?;
+pub(crate) fn lift(
+    session: &Session,
+    call: impl FnOnce(&Client) -> Result<String, ClientError>,
+) -> Result<Exit> {
+    let report = change(session, call)?;
     Ok(
         if report.drained_by.iter().any(|&by| by != DrainedBy::Test) {
             Exit::Failed
@@ -93,7 +100,7 @@ pub(crate) fn lift(method: &str, arguments: &impl Arguments, session: &Session) 
 /// Returns only once nothing of gpunode's has the driver open.
 pub(crate) fn pause(arguments: &Pause, session: &Session) -> Result<Exit> {
     let client = session.client()?;
-    let answer = client.change("Pause", &arguments.reason)?;
+    let answer = client.pause(&arguments.reason)?;
     if !wait_until(|| Ok(!client.schedule()?.driver_in_use))? {
         return Err(Exit::Unknown.because(format!(
             "{answer}, but a worker is stuck in the driver; see gpunodectl holders"
@@ -107,12 +114,11 @@ pub(crate) fn pause(arguments: &Pause, session: &Session) -> Result<Exit> {
 
 /// Makes a change, then says where that leaves the node.
 pub(super) fn change(
-    method: &str,
-    arguments: &impl Arguments,
     session: &Session,
+    call: impl FnOnce(&Client) -> Result<String, ClientError>,
 ) -> Result<Report> {
     let client = session.client()?;
-    let answer = client.change(method, arguments)?;
+    let answer = call(&client)?;
     let report = status_once_known(&client)?;
     session.show(&report, || {
         format!(

@@ -205,7 +205,7 @@ fn diag_inside_a_job_tests_that_jobs_gpus_stand_alone() {
 
     in_job(&["diag", "sm", "--detach"])
         .exits(0)
-        .says("runs in the daemon");
+        .says("is under way in the daemon");
     in_job(&["diag", "--attach"]).says("through the daemon");
 }
 

@@ -11,15 +11,10 @@ use gpunode_core::{
     run::RunRequest,
 };
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
-use zbus::{
-    Connection,
-    connection::Builder,
-    fdo,
-    wire::{DynamicType, Type},
-};
+use serde::de::DeserializeOwned;
+use zbus::{Connection, connection::Builder, fdo};
 
-use super::{NAME, PATH, options, system_bus_address};
+use super::{NAME, options, proxy::NodeProxy, system_bus_address};
 use crate::platform::Platform;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -50,12 +45,8 @@ impl From<zbus::Error> for ClientError {
     }
 }
 
-/// What a method call can carry.
-pub trait Arguments: Serialize + DynamicType {}
-
-impl<T: Serialize + DynamicType> Arguments for T {}
-
-pub struct Client(Connection);
+/// A connection to the daemon. A method that changes something gives the daemon's sentence about it.
+pub struct Client(NodeProxy<'static>);
 
 impl Client {
     /// Connects to the direct socket, or else through the system bus.
@@ -80,65 +71,95 @@ impl Client {
                 }
             }))
         });
-        connected
+        let connection = connected
             .recv_timeout(CONNECT_PATIENCE)
-            .map_err(|_| ClientError::NoAnswer("no handshake within 5 s".into()))?
-            .map(Self)
+            .map_err(|_| ClientError::NoAnswer("no handshake within 5 s".into()))??;
+        wait(NodeProxy::new(&connection)).map(Self)
     }
 
     pub fn status(&self) -> Result<Report, ClientError> {
-        self.read("Status", &())
+        read_json(self.0.status())
     }
 
     pub fn schedule(&self) -> Result<ScheduleListing, ClientError> {
-        self.read("Jobs", &())
+        read_json(self.0.schedule())
     }
 
     /// The run with this number, or for 0 the latest `diag`.
     pub fn run(&self, id: u64) -> Result<RunStatus, ClientError> {
-        self.read("Job", &id)
+        read_json(self.0.run(id))
     }
 
     pub fn inventory(&self) -> Result<Inventory, ClientError> {
-        self.read("Inventory", &())
+        read_json(self.0.inventory())
     }
 
     /// The next page of history after the entry with id `after`; empty at its end.
     pub fn events(&self, since: Timestamp, after: i64) -> Result<Vec<Entry>, ClientError> {
-        self.read("Events", &(since.as_microsecond(), after))
+        read_json(self.0.events(since.as_microsecond(), after))
     }
 
     pub fn start_run(&self, request: &RunRequest) -> Result<u64, ClientError> {
-        self.call("StartJob", &options::encode(request))
+        let (tests, options) = options::encode(request);
+        wait(self.0.start_run(&tests, &options))
     }
 
-    /// Calls a method that changes something, and returns the daemon's sentence about it.
-    pub fn change(&self, method: &str, arguments: &impl Arguments) -> Result<String, ClientError> {
-        self.call(method, arguments)
+    pub fn drain(&self, reason: &str) -> Result<String, ClientError> {
+        wait(self.0.drain(reason))
     }
 
-    fn read<T: DeserializeOwned>(
-        &self,
-        method: &str,
-        arguments: &impl Arguments,
-    ) -> Result<T, ClientError> {
-        let json: String = self.call(method, arguments)?;
-        serde_json::from_str(&json)
-            .map_err(|error| ClientError::NoAnswer(format!("unreadable answer: {error}")))
+    pub fn resume(&self) -> Result<String, ClientError> {
+        wait(self.0.resume())
     }
 
-    fn call<T: DeserializeOwned + Type>(
-        &self,
-        method: &str,
-        arguments: &impl Arguments,
-    ) -> Result<T, ClientError> {
-        let reply =
-            zbus::block_on(
-                self.0
-                    .call_method(Some(NAME), PATH, Some(NAME), method, arguments),
-            )?;
-        Ok(reply.body().deserialize()?)
+    pub fn clear(&self, id: &str) -> Result<String, ClientError> {
+        wait(self.0.clear(id))
     }
+
+    pub fn clear_all(&self) -> Result<String, ClientError> {
+        wait(self.0.clear_all())
+    }
+
+    pub fn pause(&self, reason: &str) -> Result<String, ClientError> {
+        wait(self.0.pause(reason))
+    }
+
+    pub fn unpause(&self) -> Result<String, ClientError> {
+        wait(self.0.unpause())
+    }
+
+    /// An empty `gpu` is the first.
+    pub fn drill(&self, code: u32, gpu: &str) -> Result<String, ClientError> {
+        wait(self.0.drill(code, gpu))
+    }
+
+    pub fn clear_drills(&self) -> Result<String, ClientError> {
+        wait(self.0.clear_drills())
+    }
+
+    pub fn accept_inventory(&self) -> Result<String, ClientError> {
+        wait(self.0.accept_inventory())
+    }
+
+    pub fn accept_link(&self, id: &str) -> Result<String, ClientError> {
+        wait(self.0.accept_link(id))
+    }
+
+    /// `run` is a name, a number, or empty for whichever is under way.
+    pub fn cancel_run(&self, run: &str) -> Result<String, ClientError> {
+        wait(self.0.cancel_run(run))
+    }
+}
+
+fn wait<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T, ClientError> {
+    Ok(zbus::block_on(call)?)
+}
+
+fn read_json<T: DeserializeOwned>(
+    call: impl Future<Output = zbus::Result<String>>,
+) -> Result<T, ClientError> {
+    serde_json::from_str(&wait(call)?)
+        .map_err(|error| ClientError::NoAnswer(format!("unreadable answer: {error}")))
 }
 
 async fn through_bus(address: Option<String>) -> Option<Connection> {

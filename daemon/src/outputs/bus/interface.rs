@@ -145,11 +145,13 @@ impl Node {
         self.backend.latest.read().json.clone()
     }
 
-    async fn jobs(&self) -> fdo::Result<String> {
+    #[zbus(name = "Jobs")]
+    async fn schedule(&self) -> fdo::Result<String> {
         self.query(Query::Schedule).await
     }
 
-    async fn job(&self, id: u64) -> fdo::Result<String> {
+    #[zbus(name = "Job")]
+    async fn run(&self, id: u64) -> fdo::Result<String> {
         self.query(Query::Run(id)).await
     }
 
@@ -177,6 +179,10 @@ impl Node {
 
     async fn clear(&self, #[zbus(header)] header: Header<'_>, id: String) -> fdo::Result<String> {
         self.change(&header, Command::Clear { id }).await
+    }
+
+    async fn clear_all(&self, #[zbus(header)] header: Header<'_>) -> fdo::Result<String> {
+        self.change(&header, Command::ClearAll).await
     }
 
     async fn pause(
@@ -216,7 +222,8 @@ impl Node {
         self.change(&header, Command::AcceptLink { id }).await
     }
 
-    async fn start_job(
+    #[zbus(name = "StartJob")]
+    async fn start_run(
         &self,
         #[zbus(header)] header: Header<'_>,
         tests: Vec<String>,
@@ -227,7 +234,8 @@ impl Node {
         id.parse().map_err(|_| Error::Failed(id))
     }
 
-    async fn cancel_job(
+    #[zbus(name = "CancelJob")]
+    async fn cancel_run(
         &self,
         #[zbus(header)] header: Header<'_>,
         job: String,

@@ -5,11 +5,12 @@ mod direct;
 mod interface;
 mod latest_report;
 mod options;
+mod proxy;
 mod system;
 
 use std::sync::{Arc, mpsc::Sender};
 
-pub use client::{Arguments, Client, ClientError};
+pub use client::{Client, ClientError};
 pub(crate) use latest_report::LatestReport;
 
 use crate::{Context, inbox::Message, platform::Platform};
