@@ -5,6 +5,7 @@ use gpunode_core::{
     node::{Role, Start, State},
     stored::Records,
 };
+use jiff::tz::TimeZone;
 
 use crate::{
     os::{clock, unkillable::Unkillable},
@@ -32,7 +33,7 @@ impl Context {
         let start = Start {
             node: self.platform.host_name().unwrap_or_default(),
             boot_id: self.platform.boot_id().unwrap_or_default(),
-            local_zone: clock::local_zone(),
+            local_zone: TimeZone::system(),
             entropy: fastrand::u64(..),
             role,
         };

@@ -51,7 +51,7 @@ impl Clock {
     pub(crate) fn now() -> Self {
         Self {
             now: gpunoded::os::clock::now().wall,
-            zone: gpunoded::os::clock::local_zone(),
+            zone: TimeZone::system(),
         }
     }
 
