@@ -2,8 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::text::split_near;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
     pub domain: u32,
@@ -33,9 +31,9 @@ impl FromStr for PciAddress {
             number.try_into().map_err(|_| NotAnAddress)
         }
 
-        let (slot, function) = split_near(text, b'.').unwrap_or((text, "0"));
-        let (first, rest) = split_near(slot, b':').ok_or(NotAnAddress)?;
-        let (domain, (bus, device)) = match split_near(rest, b':') {
+        let (slot, function) = text.split_once('.').unwrap_or((text, "0"));
+        let (first, rest) = slot.split_once(':').ok_or(NotAnAddress)?;
+        let (domain, (bus, device)) = match rest.split_once(':') {
             Some(bus_and_device) => (first, bus_and_device),
             None => ("0", (first, rest)),
         };

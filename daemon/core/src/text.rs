@@ -24,12 +24,6 @@ pub fn shorten(text: &str, bytes: usize) -> String {
     )
 }
 
-/// `split_once` for an ASCII mark that is only a few bytes away, where it is several times as fast.
-pub(crate) fn split_near(text: &str, mark: u8) -> Option<(&str, &str)> {
-    let at = text.bytes().position(|byte| byte == mark)?;
-    Some((&text[..at], &text[at + 1..]))
-}
-
 /// `1 GPU`, `8 GPUs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

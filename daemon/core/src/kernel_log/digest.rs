@@ -7,7 +7,7 @@ use super::{
     incident::{Incident, QUIET_SECONDS},
     line::clock_time,
 };
-use crate::{pci::PciAddress, text::split_near};
+use crate::pci::PciAddress;
 
 /// So many incidents are kept, and as many again that drain.
 const EPISODES_KEPT: usize = 5000;
@@ -98,13 +98,10 @@ impl Digest {
 fn is_soon_after(earlier: &str, later: &str) -> bool {
     const DAY: u32 = 24 * 3600;
     let since_boot = |time: &str| {
-        split_near(time, b'.')?
-            .0
-            .bytes()
-            .try_fold(0u64, |sum, byte| {
-                sum.checked_mul(10)?
-                    .checked_add(char::from(byte).to_digit(10)?.into())
-            })
+        time.split_once('.')?.0.bytes().try_fold(0u64, |sum, byte| {
+            sum.checked_mul(10)?
+                .checked_add(char::from(byte).to_digit(10)?.into())
+        })
     };
     if let (Some(earlier), Some(later)) = (since_boot(earlier), since_boot(later)) {
         return earlier.abs_diff(later) <= QUIET_SECONDS.into();

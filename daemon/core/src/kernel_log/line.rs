@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 
 use super::record::is_candidate;
-use crate::text::split_near;
-
 /// A record as /dev/kmsg gives it: `4,2210,8123400100,-;message`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kmsg<'a> {
@@ -31,7 +29,7 @@ impl<'a> Kmsg<'a> {
             microseconds: stamp.parse().ok()?,
             priority: priority.parse().ok()?,
             stamp,
-            message: split_near(rest, b';')?.1,
+            message: rest.split_once(';')?.1,
         })
     }
 }
@@ -246,10 +244,7 @@ fn strip_times(text: &str) -> (&str, &str) {
         Some((time, rest)) => (time, rest.trim_ascii_start()),
         None => ("", text),
     };
-    while let Some((inside, after)) = rest
-        .strip_prefix('[')
-        .and_then(|open| split_near(open, b']'))
-    {
+    while let Some((inside, after)) = rest.strip_prefix('[').and_then(|open| open.split_once(']')) {
         if time.is_empty() {
             time = inside.trim_ascii();
         }
@@ -260,7 +255,7 @@ fn strip_times(text: &str) -> (&str, &str) {
 
 /// The text before the first `HH:MM:SS` in `time`, and that as seconds since midnight.
 pub(super) fn clock_time(time: &str) -> Option<(&str, u32)> {
-    let start = split_near(time, b':')?.0.len().checked_sub(2)?;
+    let start = time.split_once(':')?.0.len().checked_sub(2)?;
     let field = |index: usize| {
         let at = start + 3 * index;
         time.get(at..at + 2)?.parse::<u32>().ok()

@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::line::leading_digits;
-use crate::{pci::PciAddress, text::split_near};
+use crate::pci::PciAddress;
 
 /// The kernel's `TASK_COMM_LEN`, less its terminator.
 pub(super) const NAME_LENGTH: usize = 15;
@@ -184,7 +184,7 @@ fn address(text: &str) -> Option<(PciAddress, &str)> {
 /// Reads `PCI:0000:3b:00 GPU-I:05): 94, `.
 fn address_and_code(text: &str) -> Option<(PciAddress, u32, &str)> {
     let (pci, rest) = address(text)?;
-    let rest = split_near(rest, b')')?.1.strip_prefix(':')?;
+    let rest = rest.split_once(')')?.1.strip_prefix(':')?;
     let (code, rest) = leading_digits(rest.trim_ascii_start());
     // Without the comma, a log that ends within the number would give another code.
     Some((
@@ -214,7 +214,7 @@ fn xid(text: &str, message: &str) -> Option<Record> {
 fn split_pid(text: &str) -> (Option<u32>, &str) {
     match text
         .strip_prefix("pid=")
-        .and_then(|rest| split_near(rest, b','))
+        .and_then(|rest| rest.split_once(','))
     {
         Some((pid, rest)) => (pid.parse().ok(), rest.trim_ascii_start()),
         None => (None, text),
