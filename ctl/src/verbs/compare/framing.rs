@@ -8,15 +8,12 @@ use std::{
     io::{self, Read},
 };
 
-use gpunode_core::{
-    fleet::is_wrapped,
-    text::{one_line, shorten},
-};
+use gpunode_core::text::{one_line, shorten};
+use serde::{Deserialize, de::IgnoredAny};
 
 /// Many times the report of a burn-in on 8 GPUs.
 const REPORT_LIMIT: usize = 64 << 20;
 const CHUNK: usize = 64 << 10;
-const SRUN_PIECE: usize = 1024;
 
 /// Text that should hold a report, or several.
 pub(super) struct Piece {
@@ -30,12 +27,8 @@ struct Open {
     line: u64,
     text: String,
     first_length: usize,
-    indented: bool,
-    /// Whether its lines were broken by `--json` or srun, so that its end shows without counting.
-    is_broken_up: bool,
-    depth: i64,
-    in_string: bool,
-    escaped: bool,
+    /// What stands before the opening brace, if the report is laid out with a value to a line.
+    indent: Option<String>,
 }
 
 impl Open {
@@ -44,39 +37,39 @@ impl Open {
             line,
             text: String::new(),
             first_length: first.len(),
-            indented: first.trim() == "{",
-            is_broken_up: is_wrapped(first) || first.len() == SRUN_PIECE,
-            depth: 0,
-            in_string: false,
-            escaped: false,
+            indent: (first.trim_end().strip_suffix('{'))
+                .filter(|before| before.trim().is_empty())
+                .map(String::from),
         }
     }
 
     /// Gives whether that was the end.
     fn push(&mut self, text: &str) -> bool {
+        let may_end = self.may_end_with(text);
         self.text.push_str(text);
-        if self.is_broken_up {
-            // A full piece can end in a brace by chance. If it was the last, the next report or the
-            // end of the stream closes this one.
-            return text.ends_with('}') && text.len() != self.first_length;
-        }
-        let (mut depth, mut in_string, mut escaped) = (self.depth, self.in_string, self.escaped);
+        let mut json = serde_json::Deserializer::from_str(&self.text);
+        may_end && !IgnoredAny::deserialize(&mut json).is_err_and(|error| error.is_eof())
+    }
 
-        for byte in text.bytes() {
-            in_string ^= (byte == b'"') & !escaped;
-            escaped = (byte == b'\\') & !escaped;
-            depth +=
-                i64::from((byte == b'{') & !in_string) - i64::from((byte == b'}') & !in_string);
+    /// A full piece of a cut line can end in a brace by chance. If it was the last, the next report
+    /// or the end of the stream closes this one.
+    fn may_end_with(&self, text: &str) -> bool {
+        match &self.indent {
+            Some(indent) => text
+                .strip_prefix(indent)
+                .is_some_and(|rest| rest.starts_with('}')),
+            None => {
+                text.trim_end().ends_with(['}', ']'])
+                    && (self.text.is_empty() || text.len() != self.first_length)
+            }
         }
-        (self.depth, self.in_string, self.escaped) = (depth, in_string, escaped);
-        depth <= 0
     }
 
     /// The pieces of a cut line are of one length, but for the last, which has its end.
     fn goes_on_with(&self, text: &str) -> bool {
-        match self.indented {
-            true => !text.starts_with(char::is_alphabetic),
-            false => text.len() == self.first_length || text == "," || text.contains(['"', '}']),
+        match self.indent {
+            Some(_) => !text.starts_with(char::is_alphabetic),
+            None => text.len() == self.first_length || text == "," || text.contains(['"', '}']),
         }
     }
 }
@@ -175,11 +168,6 @@ impl<'a> Framer<'a> {
             } else {
                 self.remark(label, text);
             }
-            return false;
-        }
-        // Only a launcher cuts lines, so the usual file needs no counting of braces.
-        if label.is_empty() && text.ends_with('}') {
-            self.send(label, self.line, text.to_owned());
             return false;
         }
         (self.open).insert(label.to_owned(), Open::new(self.line, text));

@@ -171,10 +171,6 @@ impl Item {
             Self::Piece { source, piece } => (source, piece),
             Self::Unreadable(problem) => return vec![Err(problem)],
         };
-        if let Some(digest) = Digest::of(&text).filter(|digest| digest.schema <= SCHEMA) {
-            observe(&digest, &text);
-            return vec![Ok(digest)];
-        }
         let source = match label.is_empty() {
             true => format!("{source}, line {line}"),
             false => format!("{source}, line {line}, label {label}"),

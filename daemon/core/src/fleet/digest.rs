@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use memchr::{memchr, memmem};
 use serde::Deserialize;
 
 use crate::{
@@ -148,19 +147,6 @@ impl WrittenTest {
 }
 
 impl Digest {
-    /// Reads exactly one report. Its series, which are most of a `diag`'s report and hold no
-    /// bracket, are leapt over and not parsed.
-    pub fn of(mut json: &str) -> Option<Self> {
-        const SERIES: &str = r#""series":["#;
-        let (finder, mut kept) = (memmem::Finder::new(SERIES), String::new());
-        while let Some(start) = finder.find(json.as_bytes()) {
-            let (before, series) = json.split_at(start + SERIES.len());
-            kept.push_str(before);
-            json = &series[memchr(b']', series.as_bytes())?..];
-        }
-        serde_json::from_str(&(kept + json)).ok()
-    }
-
     /// Two machines can share a short name, but not a card.
     pub(super) fn may_be(&self, other: &Self) -> bool {
         let shared = |card: &Card| other.cards.iter().any(|theirs| theirs.uuid == card.uuid);

@@ -20,7 +20,7 @@ pub use cohort::{Cohort, Outlier};
 use digest::Card;
 pub use digest::Digest;
 pub use machines::machines;
-pub use wrap::{is_wrapped, wrap};
+pub use wrap::wrap;
 
 use crate::{finding::Subject, report::Verdict, text::one_line};
 

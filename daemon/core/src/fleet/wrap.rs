@@ -19,8 +19,3 @@ pub fn wrap(mut json: &str) -> String {
         json = rest;
     }
 }
-
-/// Whether `wrap` ended this line. Of the lines that follow, only the last ends in a brace.
-pub fn is_wrapped(line: &str) -> bool {
-    line.len() > LONG && line.ends_with(LINE_END)
-}
