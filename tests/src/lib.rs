@@ -4,4 +4,5 @@
 pub mod cpu_device;
 pub mod cpu_probes;
 pub mod node;
+pub mod planted_panic;
 pub mod stage;

@@ -5,7 +5,10 @@ mod demo;
 use std::{ffi::OsString, path::Path, process::ExitCode, sync::Arc};
 
 use clap::{Parser, Subcommand};
-use gpunode_sim::node::{NODE_VARIABLE, SimNode};
+use gpunode_sim::{
+    node::{NODE_VARIABLE, SimNode},
+    planted_panic,
+};
 
 /// Runs the real gpunoded and gpunodectl on a simulated 8-GPU node: healthy, a fault, drained,
 /// repaired, healthy
@@ -31,7 +34,10 @@ fn main() -> ExitCode {
     let node = std::env::var_os(NODE_VARIABLE).map(|root| Arc::new(SimNode::at(Path::new(&root))));
     let program = arguments.get(1).and_then(|word| word.to_str());
     match (node, program) {
-        (Some(node), Some("daemon")) => gpunoded::main(node, arguments.into_iter().skip(1)),
+        (Some(node), Some("daemon")) => {
+            planted_panic::arm_if_asked();
+            gpunoded::main(node, arguments.into_iter().skip(1))
+        }
         (Some(node), Some("ctl")) => gpunodectl::main(node, arguments.into_iter().skip(1)),
         (node, _) => node
             .and_then(|node| gpunoded::modes::worker::serve_if_worker(&*node))

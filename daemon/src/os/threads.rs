@@ -1,12 +1,22 @@
-//! Work on scoped threads.
+//! Work on threads, and what becomes of their panics.
 
-use std::thread;
+use std::{panic, process, thread};
+
+/// A daemon that has lost a thread would go on vouching for a node that it no longer watches.
+/// Ending loses nothing, since the state is stored and systemd starts another.
+pub(crate) fn abort_on_any_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report(info);
+        process::abort();
+    }));
+}
 
 /// Waits for `thread`, and passes its panic on.
 pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread
         .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        .unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// Does `work` on every item at once, and gives the results in the items' order.

@@ -2,7 +2,6 @@
 //! then acts and answers. Anything that can block runs in another thread.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     sync::{
         Arc,
@@ -240,11 +239,7 @@ impl EventLoop {
 
     fn in_background(&self, work: impl FnOnce() -> Event + Send + 'static) {
         let sender = self.sender.clone();
-        thread::spawn(move || match catch_unwind(AssertUnwindSafe(work)) {
-            Ok(event) => drop(sender.send(Message::Event(event))),
-            // The loop would wait for this answer for ever; a restart loses nothing.
-            Err(_) => std::process::abort(),
-        });
+        thread::spawn(move || drop(sender.send(Message::Event(work()))));
     }
 
     fn answer(&self, query: &Query) -> Result<String> {

@@ -30,7 +30,7 @@ use crate::{
     Context, Stop, config,
     inbox::{self, Message},
     observe::{kernel_log, survey::processes},
-    os::{clock, journal},
+    os::{clock, journal, threads},
     outputs::{bus, publisher::Publisher},
     platform::Platform,
     store::Store,
@@ -71,6 +71,7 @@ pub fn main(
     }
     let config_file = Arguments::parse_from(arguments).config;
     journal::start();
+    threads::abort_on_any_panic();
     let (error, status) = match config::load(&*platform, config_file.as_deref()) {
         Err(error) => (error.into(), 2),
         Ok(loaded) => match run(Context::new(platform, loaded.config), config_file) {
