@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fmt,
     io::{self, BufRead, BufReader, Write},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Stdio},
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
@@ -44,11 +44,27 @@ pub(crate) enum Ending {
     /// It fell silent, and was ended.
     Hung(Duration),
     /// It died, or could not start.
-    Crashed(String),
+    Crashed(Crash),
     /// It, or an earlier worker of its lane, is stuck in the kernel and survived SIGKILL.
     Unkillable {
         pid: u32,
     },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Crash {
+    /// The signal that ended it, if one did.
+    pub signal: Option<Signal>,
+    pub cause: String,
+}
+
+impl Ending {
+    fn broken(cause: String) -> Self {
+        Self::Crashed(Crash {
+            signal: None,
+            cause,
+        })
+    }
 }
 
 impl fmt::Display for Ending {
@@ -61,7 +77,7 @@ impl fmt::Display for Ending {
                 "the worker gave no answer for {}",
                 humantime::format_duration(*silence)
             ),
-            Self::Crashed(cause) => write!(f, "the worker crashed: {cause}"),
+            Self::Crashed(Crash { cause, .. }) => write!(f, "the worker crashed: {cause}"),
             Self::Unkillable { pid } => write!(
                 f,
                 "worker {pid} is stuck in the kernel and cannot be killed"
@@ -83,7 +99,7 @@ pub(crate) fn supervise<T: Task>(
     }
     let mut child = match spawn(context, task, launch) {
         Ok(child) => child,
-        Err(error) => return Ending::Crashed(format!("cannot start it: {error}")),
+        Err(error) => return Ending::broken(format!("cannot start it: {error}")),
     };
     let stderr = Capture::start(child.stderr.take());
     let updates = read_updates::<T>(&mut child);
@@ -119,11 +135,11 @@ pub(crate) fn supervise<T: Task>(
         (Some(ending), _) => ending,
         // A worker that closed its output has said everything, however slow its exit.
         (None, Ok(status)) if status.success() || !left_by_itself => Ending::Finished,
-        (None, Ok(status)) => Ending::Crashed(shorten(
-            &one_line(&format!("{status}\n{}", stderr.finish())),
-            400,
-        )),
-        (None, Err(error)) => Ending::Crashed(error.to_string()),
+        (None, Ok(status)) => Ending::Crashed(Crash {
+            signal: status.signal().and_then(Signal::from_named_raw),
+            cause: shorten(&one_line(&format!("{status}\n{}", stderr.finish())), 400),
+        }),
+        (None, Err(error)) => Ending::broken(error.to_string()),
     }
 }
 
@@ -178,7 +194,7 @@ fn follow<U>(
                 on_update(update);
                 heard = Instant::now();
             }
-            Ok(Err(error)) => return Some(Ending::Crashed(format!("unreadable update: {error}"))),
+            Ok(Err(error)) => return Some(Ending::broken(format!("unreadable update: {error}"))),
             Err(RecvTimeoutError::Disconnected) => return None,
             Err(RecvTimeoutError::Timeout) if heard.elapsed() > silence => {
                 return Some(Ending::Hung(silence));

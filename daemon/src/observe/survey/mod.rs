@@ -24,6 +24,7 @@ use gpunode_core::{
     time::Period,
 };
 pub use holders::{Holder, Holders, holders};
+use rustix::process::Signal;
 
 use crate::{
     Context, Stop,
@@ -115,8 +116,8 @@ fn trouble(ending: Ending) -> Option<Trouble> {
         Ending::Hung(silence) => Trouble::Hung(Period(silence)),
         Ending::Unkillable { pid } => Trouble::Unkillable { pid },
         // SIGKILL comes from outside, such as from the out-of-memory killer.
-        Ending::Crashed(cause) if cause.starts_with("signal") && !cause.contains("SIGKILL") => {
-            Trouble::Crashed(cause)
+        Ending::Crashed(crash) if crash.signal.is_some_and(|signal| signal != Signal::KILL) => {
+            Trouble::Crashed(crash.cause)
         }
         Ending::Crashed(_) | Ending::Stopped => Trouble::Blind(ending.to_string()),
     })
