@@ -175,15 +175,6 @@ fn a_reload_takes_a_good_config_and_keeps_the_old_one_over_a_bad_file() {
 }
 
 #[test]
-fn a_bad_config_stops_the_start() {
-    let rig = Rig::new(1);
-    rig.configure("[node]\nexpected-gpus = -1");
-    Run::of(&mut rig.command("daemon"))
-        .exits(2)
-        .says("50-test.toml:2: node.expected-gpus");
-}
-
-#[test]
 fn systemd_hears_of_the_verdict_then_readiness_the_watchdog_and_the_stop() {
     let rig = Rig::with_default_jobs(1);
     let address = rig.node.path("/notify");

@@ -34,7 +34,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     if arguments.time_limit.is_some_and(|limit| limit.0.is_zero()) {
         return Err(Exit::Usage.because("--time-limit: must be longer than 0s"));
     }
-    let (context, stop) = (session.context()?, stop_on_interrupt()?);
+    let (context, stop) = (session.context_or_warn()?, stop_on_interrupt()?);
     let name = usual_name(session);
     let file = PathBuf::from(format!("{name}.tar.gz"));
     let path = match &arguments.output {

@@ -21,7 +21,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     Exit, Session, render,
-    session::{remark, stop_on_interrupt},
+    session::{remark, stop_on_interrupt, warn_of_bad_config},
 };
 
 const BAR_STEPS: u64 = 1000;
@@ -102,10 +102,15 @@ impl Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let context = session.context()?;
+    let (context, config_trouble) = session.context_in_force()?;
     let request = arguments.request(&context.config.tests.own)?;
     let stop = stop_on_interrupt()?;
-    let report = match choose_route(arguments, &context, &request)? {
+    let route = choose_route(arguments, &context, &request)?;
+    match (config_trouble, &route) {
+        (Some(error), Route::Alone { .. }) => return Err(error.into()),
+        (trouble, _) => trouble.iter().for_each(warn_of_bad_config),
+    }
+    let report = match route {
         Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.run(id)?, || {
                 format!("run {id} is under way in the daemon; gpunodectl diag --attach follows it")

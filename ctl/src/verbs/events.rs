@@ -71,7 +71,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 
 /// Waits for the daemon. It forgets `last` if the history has begun afresh, with new ids.
 fn reconnect(session: &Session, since: Timestamp, last: &mut Option<Entry>) -> Result<Client> {
-    let paths = session.context()?.config.paths.clone();
+    let paths = session.context_in_force()?.0.config.paths.clone();
     let before_last = last.as_ref().map_or(0, |last| last.id - 1);
     loop {
         thread::sleep(PACE);

@@ -14,7 +14,7 @@ use crate::{
 pub(crate) struct Arguments {}
 
 pub(crate) fn run(_arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let holders = survey::holders(&session.context()?, &stop_on_interrupt()?);
+    let holders = survey::holders(&session.context_or_warn()?, &stop_on_interrupt()?);
     session.show(&holders, || text(&holders))?;
     Ok(Exit::Done)
 }

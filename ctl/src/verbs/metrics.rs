@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use gpunode_core::{metrics, report::Report};
-use gpunoded::outputs::bus::Client;
 
 use crate::{Exit, Session, session::remark};
 
@@ -11,8 +10,7 @@ pub(crate) struct Arguments {}
 
 /// A drained node's metrics are no failure: the exit status says only whether the daemon answered.
 pub(crate) fn run(_: &Arguments, session: &Session) -> Result<Exit> {
-    let paths = &session.context()?.config.paths;
-    let status = Client::connect(&*session.platform, paths).and_then(|client| client.status());
+    let status = session.connect()?.and_then(|client| client.status());
     let (report, exit) = match status {
         Ok(report) => (report, Exit::Done),
         Err(error) => {

@@ -5,7 +5,7 @@ use gpunode_core::{
     report::{Report, SCHEMA},
     rules::Occasion,
 };
-use gpunoded::{modes::standalone, outputs::bus::Client};
+use gpunoded::modes::standalone;
 
 use crate::{Exit, Session, render, session::stop_on_interrupt};
 
@@ -17,8 +17,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let context = session.context()?;
-    let report = Client::connect(&*session.platform, &context.config.paths)
+    let report = session
+        .connect()?
         .and_then(|client| client.status())
         .unwrap_or_else(|error| Report {
             schema: SCHEMA,

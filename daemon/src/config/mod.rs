@@ -2,7 +2,10 @@
 //! overrides an earlier one key by key.
 
 mod fragment;
+mod in_force;
 mod keys;
+mod last_good;
+mod salvage;
 
 use std::{
     collections::BTreeMap,
@@ -11,12 +14,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpunode_core::{config::Config, text::one_line};
+use gpunode_core::{
+    config::{Config, Paths},
+    text::one_line,
+};
 use serde::Serialize;
 use toml::{Table, Value};
 
 use crate::platform::Platform;
 use fragment::Fragment;
+pub use in_force::{Basis, InForce};
+pub(crate) use last_good::{find as last_good, keep as keep_as_last_good};
 
 const MAIN_FILE: &str = "/etc/gpunode/gpunode.toml";
 
@@ -59,6 +67,8 @@ pub struct Loaded {
     /// The files that were read, in order.
     pub files: Vec<PathBuf>,
     origins: BTreeMap<String, Place>,
+    /// What the files say, without the defaults.
+    settings: Table,
 }
 
 /// One effective value, and where it was set.
@@ -94,26 +104,25 @@ impl Loaded {
 
 /// Loads `named`, which must exist, or else the machine's config, which need not.
 pub fn load(platform: &dyn Platform, named: Option<&Path>) -> Result<Loaded, ConfigError> {
-    let main = named.map_or_else(|| platform.path(MAIN_FILE), Path::to_owned);
+    let main = main_file(platform, named);
     let is_there = !matches!(fs::symlink_metadata(&main), Err(error) if error.kind() == io::ErrorKind::NotFound);
     let mut files = Vec::from_iter((is_there || named.is_some()).then(|| main.clone()));
     files.extend(drop_ins(&main)?);
 
-    let mut merged =
-        Table::try_from(Config::default()).map_err(|error| ConfigError::in_file(&main, error))?;
+    let mut settings = Table::new();
     let mut origins = BTreeMap::new();
     for file in &files {
         let fragment = Fragment::read(file)?;
-        merge(&mut merged, fragment.table);
+        merge(&mut settings, fragment.table);
         origins.extend(fragment.places);
     }
-    let config: Config = merged
-        .try_into()
-        .map_err(|error: toml::de::Error| ConfigError::in_file(&main, error))?;
+    let config =
+        over_defaults(settings.clone()).map_err(|error| ConfigError::in_file(&main, error))?;
     let loaded = Loaded {
         config,
         files,
         origins,
+        settings,
     };
     loaded.config.validate().map_err(|problem| {
         let place = problem
@@ -128,6 +137,29 @@ pub fn load(platform: &dyn Platform, named: Option<&Path>) -> Result<Loaded, Con
         }
     })?;
     Ok(loaded)
+}
+
+fn main_file(platform: &dyn Platform, named: Option<&Path>) -> PathBuf {
+    named.map_or_else(|| platform.path(MAIN_FILE), Path::to_owned)
+}
+
+fn over_defaults(settings: Table) -> anyhow::Result<Config> {
+    let mut merged = Table::try_from(Config::default())?;
+    merge(&mut merged, settings);
+    Ok(merged.try_into()?)
+}
+
+/// The folders of a machine whose config does not move them.
+fn usual_paths(platform: &dyn Platform) -> Paths {
+    let on_machine = |path: PathBuf| platform.path(&path.to_string_lossy());
+    let Paths {
+        state_dir,
+        runtime_dir,
+    } = Paths::default();
+    Paths {
+        state_dir: on_machine(state_dir),
+        runtime_dir: on_machine(runtime_dir),
+    }
 }
 
 fn drop_ins(main: &Path) -> Result<Vec<PathBuf>, ConfigError> {

@@ -97,6 +97,11 @@ impl Rig {
         self.drop_in("50-test", toml).unwrap();
     }
 
+    /// For a test whose config moves the folder: the rig then looks for the daemon there.
+    pub(crate) fn move_runtime_dir(&mut self, folder: &Path) {
+        self.0.paths.runtime_dir = folder.to_owned();
+    }
+
     pub(crate) fn ctl(&self, arguments: &[&str]) -> Run {
         Run::of(self.command("ctl").args(arguments))
     }

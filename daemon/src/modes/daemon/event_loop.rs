@@ -22,7 +22,8 @@ use gpunode_core::{
 use tracing::{info, warn};
 
 use crate::{
-    Context, Stop, config,
+    Context, Stop,
+    config::{self, ConfigError, Loaded},
     inbox::{self, Message, Query},
     observe::survey,
     os::{clock, journal},
@@ -70,11 +71,15 @@ impl EventLoop {
     }
 
     /// Publishes the first report, which already holds all that keeps the node drained.
-    pub(super) fn begin(&mut self, claims: Claims) {
+    pub(super) fn begin(&mut self, claims: Claims, loaded: Result<Loaded, ConfigError>) {
         if let Some(cause) = self.store.damage() {
             self.step(Event::StoreDamaged(cause.to_owned()));
         }
         self.step(Event::Claims(claims));
+        match loaded {
+            Ok(loaded) => self.keep_as_last_good(&loaded),
+            Err(error) => self.step(Event::Reloaded(Err(error.to_string()))),
+        }
     }
 
     pub(super) fn run(&mut self, messages: &Receiver<Message>, stop_log: &Stop) {
@@ -266,13 +271,23 @@ impl EventLoop {
             Ok(loaded) if loaded.config.paths != self.context.config.paths => {
                 Err("a change under [paths] needs a restart".into())
             }
-            Ok(loaded) => Ok(Arc::new(loaded.config)),
+            Ok(loaded) => {
+                self.keep_as_last_good(&loaded);
+                Ok(Arc::new(loaded.config))
+            }
             Err(error) => Err(error.to_string()),
         };
         if let Ok(config) = &config {
             self.context.config = Arc::clone(config);
         }
         self.step(Event::Reloaded(config));
+    }
+
+    fn keep_as_last_good(&self, loaded: &Loaded) {
+        let (platform, named) = (&*self.context.platform, self.config_file.as_deref());
+        if let Err(error) = config::keep_as_last_good(platform, named, loaded) {
+            warn!("a start with a bad config could not fall back to this one: {error:#}");
+        }
     }
 }
 

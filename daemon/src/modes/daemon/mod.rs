@@ -27,7 +27,8 @@ use tracing::{error, info};
 
 use super::worker;
 use crate::{
-    Context, Stop, config,
+    Context, Stop,
+    config::{self, ConfigError, Loaded},
     inbox::{self, Message},
     observe::{kernel_log, survey::processes},
     os::{clock, journal, threads},
@@ -72,18 +73,32 @@ pub fn main(
     let config_file = Arguments::parse_from(arguments).config;
     journal::start();
     threads::abort_on_any_panic();
-    let (error, status) = match config::load(&*platform, config_file.as_deref()) {
-        Err(error) => (error.into(), 2),
-        Ok(loaded) => match run(Context::new(platform, loaded.config), config_file) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (error, 1),
+    let loaded = config::load(&*platform, config_file.as_deref());
+    let config = match &loaded {
+        Ok(loaded) => loaded.config.clone(),
+        Err(error) => match config::last_good(&*platform, config_file.as_deref()) {
+            Some(config) => config,
+            // The defaults could drain a node that is only to be observed, or miss its stored drains.
+            None => {
+                error!("{error}; there is no last good config to start with");
+                return ExitCode::from(2);
+            }
         },
     };
-    error!("{error:#}");
-    ExitCode::from(status)
+    match run(Context::new(platform, config), config_file, loaded) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn run(context: Context, config_file: Option<PathBuf>) -> Result<()> {
+fn run(
+    context: Context,
+    config_file: Option<PathBuf>,
+    loaded: Result<Loaded, ConfigError>,
+) -> Result<()> {
     let (sender, messages) = mpsc::channel();
     forward_signals(sender.clone())?;
     let paths = &context.config.paths;
@@ -112,7 +127,7 @@ fn run(context: Context, config_file: Option<PathBuf>) -> Result<()> {
         publisher,
         sender.clone(),
     );
-    event_loop.begin(reservation::claims(&context));
+    event_loop.begin(reservation::claims(&context), loaded);
     bus::serve(&context, &latest, &sender)?;
     let restorer = context.clone();
     thread::spawn(move || runner::restore_left_locked(&restorer));

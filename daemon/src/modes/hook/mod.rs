@@ -20,6 +20,7 @@ use gpunode_core::{
 };
 
 use crate::{
+    config::Basis,
     outputs::scheduler::{self, slurm},
     platform::Platform,
     testing::reservation::{claims, locks},
@@ -127,7 +128,8 @@ fn stand_in_for_daemon(setup: &Setup, standing: &Standing) {
     let daemon_does_it =
         setup.context.config.scheduler.kind == Kind::Slurm && setup.snapshot().is_some();
     // Without its config, or a slurmd that says which node this is, it could change the wrong one.
-    let can_act = setup.config_trouble.is_none() && std::env::var_os("SLURMD_NODENAME").is_some();
+    let can_act =
+        !matches!(setup.basis, Basis::Salvaged(_)) && std::env::var_os("SLURMD_NODENAME").is_some();
     if can_act
         && !daemon_does_it
         && let Err(error) = scheduler::align_slurm(&setup.context, standing)

@@ -21,7 +21,14 @@ a_reload_of_a_bad_config_fails_and_the_daemon_goes_on() {
     unit_has gpunoded MainPID "$pid"
 }
 
-a_bad_config_stops_the_start_without_a_restart_loop() {
+a_restart_with_a_bad_config_falls_back_to_the_last_good_one() {
+    systemctl restart gpunoded
+    eventually says 'the old config stays' property gpunoded StatusText
+    as_nobody gpunodectl status
+}
+
+a_bad_config_with_no_copy_stops_the_start_without_a_restart_loop() {
+    rm /var/lib/gpunode/last-good-config.toml
     fails systemctl restart gpunoded
     unit_has gpunoded ExecMainStatus 2
     unit_has gpunoded SubState failed
