@@ -3,9 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpunoded::config::{self, Setting};
+use gpunode_core::text::one_line;
+use gpunoded::{
+    config::{self, Loaded, Setting},
+    observe::survey::site,
+};
 
-use crate::{Exit, Session, render};
+use crate::{
+    Exit, Session, render,
+    session::{remark, stop_on_interrupt},
+};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
@@ -27,7 +34,12 @@ pub(crate) fn run(action: &Action, session: &Session) -> Result<Exit> {
     };
     match action {
         Action::Check { file } => {
-            let files = load(file)?.files;
+            let loaded = load(file)?;
+            let warnings = warnings(&loaded)?;
+            for warning in &warnings {
+                remark(&format!("gpunodectl: warning: {warning}"));
+            }
+            let files = loaded.files;
             let lines: Vec<String> = files
                 .iter()
                 .map(|file| format!("{}: ok", file.display()))
@@ -39,7 +51,10 @@ pub(crate) fn run(action: &Action, session: &Session) -> Result<Exit> {
                     lines.join("\n")
                 }
             };
-            session.show(&serde_json::json!({ "files": files }), text)?;
+            session.show(
+                &serde_json::json!({ "files": files, "warnings": warnings }),
+                text,
+            )?;
         }
         Action::Show => {
             let settings = load(&None)?.settings();
@@ -47,6 +62,19 @@ pub(crate) fn run(action: &Action, session: &Session) -> Result<Exit> {
         }
     }
     Ok(Exit::Done)
+}
+
+/// A site check that cannot run leaves the config good, since its file may exist only on the nodes.
+fn warnings(loaded: &Loaded) -> Result<Vec<String>> {
+    let stop = stop_on_interrupt()?;
+    let checks = loaded.config.monitor.site_checks.iter();
+    let warnings = checks.filter_map(|(name, check)| {
+        let obstacle = site::obstacle(check, &stop)?;
+        let key = format!("monitor.site-checks.{name}.command");
+        let place = loaded.origin_near(&key)?;
+        Some(one_line(&format!("{place}: {key}: {obstacle}")))
+    });
+    Ok(warnings.collect())
 }
 
 fn row(setting: &Setting) -> Vec<String> {

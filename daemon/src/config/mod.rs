@@ -94,7 +94,7 @@ impl Loaded {
     }
 
     /// Where `key` was set, or else the nearest table around it.
-    fn origin_near(&self, key: &str) -> Option<&Place> {
+    pub fn origin_near(&self, key: &str) -> Option<&Place> {
         let ancestors = std::iter::successors(Some(key), |key| {
             key.rsplit_once(['.', '[']).map(|(table, _)| table)
         });

@@ -11,7 +11,7 @@ mod holders;
 mod host;
 mod nvml;
 pub(crate) mod processes;
-mod site;
+pub mod site;
 mod toolkits;
 
 use std::{thread, time::Duration};

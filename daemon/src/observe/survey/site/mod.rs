@@ -1,5 +1,8 @@
 //! Runs a site's own checks, all at once.
 
+mod obstacle;
+mod words;
+
 use std::thread::{Scope, ScopedJoinHandle};
 
 use gpunode_core::{
@@ -8,6 +11,9 @@ use gpunode_core::{
 };
 
 use crate::{Context, Stop, os::command};
+pub use obstacle::{Obstacle, obstacle};
+
+const SHELL: &str = "/bin/sh";
 
 pub(super) fn start<'scope>(
     scope: &'scope Scope<'scope, '_>,
@@ -23,12 +29,9 @@ pub(super) fn start<'scope>(
 }
 
 fn run(check: &SiteCheck, stop: &Stop) -> SiteAnswer {
-    let shell = |options: &str| {
-        let mut shell = command::clean("/bin/sh");
-        command::run(shell.args([options, &check.command]), check.timeout.0, stop)
-            .map_err(|error| format!("cannot run /bin/sh: {error}"))
-    };
-    let finished = shell("-c")?;
+    let mut shell = command::clean(SHELL);
+    let finished = command::run(shell.args(["-c", &check.command]), check.timeout.0, stop)
+        .map_err(|error| format!("cannot run {SHELL}: {error}"))?;
     let status = finished
         .status
         .ok_or_else(|| format!("no answer within {}", check.timeout))?;
@@ -40,9 +43,11 @@ fn run(check: &SiteCheck, stop: &Stop) -> SiteAnswer {
             .unwrap_or_default(),
         1000,
     );
-    // The shell's status for a syntax error is Nagios's for "critical"; a typo must not drain.
-    if code == 2 && !shell("-nc")?.succeeded() {
-        return Err(format!("the command is not valid: {line}"));
+    // A shell or interpreter that cannot open or parse its script exits 2, which is Nagios's
+    // "critical". In a pipeline, only its complaint is left.
+    let is_clean_pass = code == 0 && finished.stderr.is_empty();
+    if !is_clean_pass && let Some(obstacle) = obstacle(check, stop) {
+        return Err(obstacle.to_string());
     }
     Ok((code, line))
 }
