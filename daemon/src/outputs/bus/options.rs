@@ -2,24 +2,36 @@
 
 use std::collections::HashMap;
 
-use gpunode_core::{run::RunRequest, text::shorten};
+use gpunode_core::{run::RunRequest, text::shorten, words};
+
+words! {
+    enum Key {
+        Duration = "duration",
+        Gpus = "gpus",
+        Seed = "seed",
+        Cuda = "cuda",
+        Mpicc = "mpicc",
+        Mpirun = "mpirun",
+        AllowClockChanges = "allow-clock-changes",
+    }
+}
 
 pub(super) fn encode(request: &RunRequest) -> (Vec<String>, HashMap<&'static str, String>) {
     let options = [
         (
-            "duration",
+            Key::Duration,
             request.duration.map(|duration| duration.to_string()),
         ),
         (
-            "gpus",
+            Key::Gpus,
             (!request.gpus.is_empty()).then(|| request.gpus.join(",")),
         ),
-        ("seed", request.seed.map(|seed| seed.to_string())),
-        ("cuda", request.cuda.clone()),
-        ("mpicc", request.mpicc.clone()),
-        ("mpirun", request.mpirun.clone()),
+        (Key::Seed, request.seed.map(|seed| seed.to_string())),
+        (Key::Cuda, request.cuda.clone()),
+        (Key::Mpicc, request.mpicc.clone()),
+        (Key::Mpirun, request.mpirun.clone()),
         (
-            "allow-clock-changes",
+            Key::AllowClockChanges,
             request.allow_clock_changes.then(|| true.to_string()),
         ),
     ];
@@ -28,7 +40,7 @@ pub(super) fn encode(request: &RunRequest) -> (Vec<String>, HashMap<&'static str
         tests,
         options
             .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
+            .filter_map(|(key, value)| Some((key.word(), value?)))
             .collect(),
     )
 }
@@ -45,21 +57,23 @@ pub(super) fn decode(
         ..RunRequest::default()
     };
     for (name, value) in options {
-        match name.as_str() {
-            "duration" => request.duration = Some(value.parse()?),
-            "gpus" => request.gpus = value.split(',').map(String::from).collect(),
-            "seed" => {
+        let key = name
+            .parse()
+            .map_err(|_| format!("unknown option {:?}", shorten(&name, 60)))?;
+        match key {
+            Key::Duration => request.duration = Some(value.parse()?),
+            Key::Gpus => request.gpus = value.split(',').map(String::from).collect(),
+            Key::Seed => {
                 request.seed = Some(value.parse().map_err(|_| "seed must be a whole number")?)
             }
-            "cuda" => request.cuda = Some(value),
-            "mpicc" => request.mpicc = Some(value),
-            "mpirun" => request.mpirun = Some(value),
-            "allow-clock-changes" => {
+            Key::Cuda => request.cuda = Some(value),
+            Key::Mpicc => request.mpicc = Some(value),
+            Key::Mpirun => request.mpirun = Some(value),
+            Key::AllowClockChanges => {
                 request.allow_clock_changes = value
                     .parse()
                     .map_err(|_| "allow-clock-changes must be true or false")?
             }
-            _ => return Err(format!("unknown option {:?}", shorten(&name, 60))),
         }
     }
     Ok(request)
