@@ -3,6 +3,7 @@
 use std::iter::once;
 
 use gpunode_core::{
+    evidence::Evidence,
     finding::Outcome,
     run::TestResult,
     text::one_line,
@@ -100,7 +101,7 @@ fn notes(result: &TestResult, routes: &RouteTable) -> String {
             );
         }
     }
-    if result.evidence.contains_key("reproducer") {
+    if result.evidence.contains_key(Evidence::Reproducer.word()) {
         notes +=
             "With --json, evidence.reproducer holds a program that shows this, and its command.\n";
     }

@@ -12,6 +12,7 @@ mod boot;
 pub mod burn;
 pub mod catalogue;
 pub mod config;
+pub mod evidence;
 pub mod faults;
 pub mod finding;
 pub mod fleet;

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, iter::once};
 use gpunode_core::{
     burn::{ShmooPoint, SmMap, SweepPoint},
     catalogue::Test,
+    evidence::Evidence,
     finding::Outcome,
     fleet::significant,
     run::TestResult,
@@ -20,10 +21,10 @@ use super::{
 };
 
 /// The evidence that this module draws, which needs no listing as text.
-pub(super) const DRAWN: [&str; 3] = ["sweep", "sms", "shmoo"];
+pub(super) const DRAWN: [Evidence; 3] = [Evidence::Sweep, Evidence::Sms, Evidence::Shmoo];
 
-fn evidence<'a, T: Deserialize<'a>>(result: &'a TestResult, name: &str) -> Option<T> {
-    T::deserialize(result.evidence.get(name)?).ok()
+fn evidence<'a, T: Deserialize<'a>>(result: &'a TestResult, name: Evidence) -> Option<T> {
+    T::deserialize(result.evidence.get(name.word())?).ok()
 }
 
 pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
@@ -31,7 +32,8 @@ pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
     let size = |point: &SweepPoint| (point.shape.operations() / 2.0).max(1.0).log2() / 3.0;
     let curve = |unit: &Unit<'_>| {
         let mut results = unit.results.iter().rev();
-        let mut points: Vec<SweepPoint> = results.find_map(|result| evidence(result, "sweep"))?;
+        let mut points: Vec<SweepPoint> =
+            results.find_map(|result| evidence(result, Evidence::Sweep))?;
         points.sort_by(|a, b| size(a).total_cmp(&size(b)));
         Some(points).filter(|points| !points.is_empty())
     };
@@ -79,7 +81,7 @@ pub(super) fn sweep(units: &[Unit<'_>]) -> Markup {
 
 pub(super) fn sms(units: &[Unit<'_>]) -> Markup {
     let of_sm_test = |result: &TestResult| {
-        let map: SmMap = evidence(result, "sms").filter(|_| result.name == Test::Sm)?;
+        let map: SmMap = evidence(result, Evidence::Sms).filter(|_| result.name == Test::Sm)?;
         Some((result.outcome, map))
     };
     let maps = alike(units, of_sm_test);

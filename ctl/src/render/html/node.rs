@@ -1,6 +1,7 @@
 //! One node: the verdict and its causes first, then the evidence.
 
 use gpunode_core::{
+    evidence::Evidence,
     finding::Outcome,
     gpu::Gpu,
     report::{FaultReport, Report},
@@ -102,7 +103,10 @@ fn failures(units: &[Unit<'_>]) -> Markup {
             .any(|result| result.outcome == Outcome::Fail)
     };
     let evidence = |result: &TestResult| {
-        let is_shown = |name: &str| name == "routes" || maps::DRAWN.contains(&name);
+        let is_shown = |name: &str| {
+            name.parse()
+                .is_ok_and(|name| name == Evidence::Routes || maps::DRAWN.contains(&name))
+        };
         html! {
             @for (name, value) in result.evidence.iter().filter(|(name, _)| !is_shown(name)) {
                 (fact(name, value))

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry};
 use crate::{
     catalogue::{Remedy, Selection, Test},
+    evidence::Evidence,
     finding::{Advice, Blame, Clears, Outcome},
     gpu::Gpu,
     run::{Target, TestResult},
@@ -149,7 +150,7 @@ fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
     if !measurement.sweep.is_empty() {
         result
             .evidence
-            .insert("sweep".into(), json!(measurement.sweep));
+            .insert(Evidence::Sweep.to_string(), json!(measurement.sweep));
     }
     if !measurement.families.is_empty() {
         result
@@ -163,7 +164,9 @@ fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
             .insert("left_out".into(), json!(measurement.left_out));
     }
     if let Some(sms) = &measurement.sms {
-        result.evidence.insert("sms".into(), json!(sms));
+        result
+            .evidence
+            .insert(Evidence::Sms.to_string(), json!(sms));
     }
     result
 }

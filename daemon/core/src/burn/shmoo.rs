@@ -11,7 +11,7 @@ use crate::{
     run::TestResult,
 };
 
-const EVIDENCE: &str = "shmoo";
+const EVIDENCE: &str = crate::evidence::Evidence::Shmoo.word();
 const MOST_MEMORY_CLOCKS: usize = 4;
 const MOST_SM_CLOCKS: usize = 8;
 

@@ -209,7 +209,7 @@ pub struct RouteTable {
 
 impl RouteTable {
     /// Its key in a result's evidence.
-    pub(super) const KEY: &str = "routes";
+    pub(super) const KEY: &str = crate::evidence::Evidence::Routes.word();
 
     pub fn of(result: &TestResult) -> Option<Self> {
         Self::deserialize(result.evidence.get(Self::KEY)?).ok()

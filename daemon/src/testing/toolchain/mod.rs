@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use gpunode_core::{
     catalogue::Test,
+    evidence::Evidence,
     finding::Outcome,
     gpu::Gpu,
     run::{RunPlan, TestResult},
@@ -77,7 +78,7 @@ pub(crate) fn run(
         let reproducer = reproducer(&trial.table, plan.seed);
         result
             .evidence
-            .extend(reproducer.map(|found| ("reproducer".into(), found)));
+            .extend(reproducer.map(|found| (Evidence::Reproducer.to_string(), found)));
     }
     let undivided = gpus.iter().filter(|gpu| trials::targets(gpu).is_empty());
     results.extend(undivided.map(|gpu| skipped(gpu, "MIG is on, and there is no instance")));
