@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use gpunode_core::{
+    catalogue::SelfCheck,
     finding::Outcome,
     report::{DrainedBy, Report},
 };
@@ -133,10 +134,9 @@ pub(super) fn change(
 fn status_once_known(client: &Client) -> Result<Report> {
     wait_until(|| {
         let report = client.status()?;
-        Ok(!report
-            .checks
-            .iter()
-            .any(|check| check.name == "poll" && check.outcome == Outcome::Unknown))
+        Ok(!report.checks.iter().any(|check| {
+            check.self_check() == Some(SelfCheck::Poll) && check.outcome == Outcome::Unknown
+        }))
     })?;
     Ok(client.status()?)
 }

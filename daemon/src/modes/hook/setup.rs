@@ -1,6 +1,6 @@
 //! The config, and the node's standing, as far as a hook can make them out.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use gpunode_core::{report::Verdict, scheduler::Standing};
 
