@@ -52,7 +52,9 @@ fn the_last_good_config_is_the_one_that_was_reloaded_last() {
 
     rig.configure(TYPO);
     let _daemon = rig.start();
-    rig.ctl(&["status"]).exits(0).says("would drain");
+    rig.ctl(&["status"])
+        .exits(0)
+        .says("observe-only, or it would be drained");
 }
 
 #[test]
@@ -140,7 +142,7 @@ fn with_no_daemon_a_hook_goes_by_the_copy_and_the_client_names_the_mistake() {
     for verb in ["status", "check", "diag", "resume"] {
         rig.ctl(&[verb]).exits(2).says(CAUSE);
     }
-    rig.ctl(&["hook", "nagios"]).exits(1).says(CAUSE);
+    rig.ctl(&["hook", "nagios"]).exits(3).says(CAUSE);
     rig.node.drop_off_bus(1).unwrap();
     rig.ctl(&["hook", "nagios"]).exits(2);
 }

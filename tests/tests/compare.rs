@@ -154,10 +154,7 @@ fn a_hot_gpu_stands_out_unless_it_is_at_work() {
     reports[2].gpus[0].readings.temperature_c = Some(75);
     reports[2].gpus[0].busy = true;
     let found = findings(&reports);
-    assert!(
-        found[0].starts_with("hot gn001: gemm-fp64 88 C"),
-        "{found:?}"
-    );
+    assert!(found[0].starts_with("hot gn001: memory 88 C"), "{found:?}");
     assert!(found[1].starts_with("hot gn002: idle 75 C"), "{found:?}");
     assert_eq!(found.len(), 2);
 }
@@ -167,9 +164,7 @@ fn a_gpu_that_was_not_tested_does_not_pass_unnoticed() {
     let mut reports = Fleet::nodes(2);
     results_of(&mut reports[1], 5).for_each(|result| result.outcome = "skipped".parse().unwrap());
     let found = findings(&reports);
-    assert!(
-        matches!(&found[..], [one] if one.starts_with("untested gn002: no result of gemm-fp64"))
-    );
+    assert!(matches!(&found[..], [one] if one.starts_with("untested gn002: no result of memory")));
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn snapshot(rig: &Rig) -> serde_json::Result<Report> {
 }
 
 #[test]
-fn the_start_up_jobs_run_once_per_boot_on_every_gpu() {
+fn the_boot_test_runs_once_per_boot_on_every_gpu() {
     let rig = Rig::with_default_jobs(2);
     let daemon = rig.start();
     let report = rig.wait_for_verdict(Verdict::Healthy);
@@ -114,7 +114,8 @@ fn resume_names_the_fault_that_still_stands() {
         .says("these stand: xid79-0000:19:00");
     rig.ctl(&["clear", "xid79-0000:19:00"])
         .exits(0)
-        .says("HEALTHY");
+        .says("jobs return once standard has passed");
+    rig.wait_for_verdict(Verdict::Healthy);
 }
 
 #[test]

@@ -54,6 +54,8 @@ fn node(gpus: usize, script: &str) -> Rig {
 fn broken_node(gpus: usize) -> Rig {
     let rig = node(gpus, WRONG_WHILE_BROKEN);
     fs::write(shared(&rig).join("broken"), "").unwrap();
+    rig.drop_in("20-retest", "faults.wrong-answer = 'retest'")
+        .unwrap();
     rig
 }
 
@@ -441,16 +443,12 @@ fn the_schedule_finds_the_fault_and_the_retest_ends_it() {
 }
 
 #[test]
-fn a_broken_program_keeps_no_node_out_and_goes_with_its_table() {
+fn a_broken_program_in_the_boot_test_leaves_the_node_unknown_and_goes_with_its_table() {
     let rig = node(1, "/no/such/program");
-    let strict =
-        "scheduler.on-unknown = 'refuse'\njobs.site = { tests = ['train'], at-boot = true }";
-    rig.drop_in("60-strict", strict).unwrap();
+    let entry = "jobs.site = { tests = ['train'], at-boot = true }";
+    rig.drop_in("60-entry", entry).unwrap();
     let daemon = rig.start();
-    assert_eq!(
-        outcomes(&rig.wait_for_verdict(Verdict::Degraded)),
-        [Unknown]
-    );
+    assert_eq!(outcomes(&rig.wait_for_verdict(Verdict::Unknown)), [Unknown]);
     Run::of(
         rig.command("ctl")
             .args(["hook", "slurm-prolog"])
@@ -458,7 +456,7 @@ fn a_broken_program_keeps_no_node_out_and_goes_with_its_table() {
     )
     .exits(0);
 
-    rig.drop_in("60-strict", "").unwrap();
+    rig.drop_in("60-entry", "").unwrap();
     rig.configure("");
     daemon.signal(Signal::HUP).unwrap();
     assert_eq!(rig.wait_for_verdict(Verdict::Healthy).tests, []);
@@ -489,5 +487,6 @@ fn a_fault_and_its_reports_outlive_the_table() {
     let advice = format!("no longer has tests.own.train, so only by gpunodectl clear {FAULT}");
     rig.ctl(&["status"]).exits(1).says(&advice);
     assert!(!rig.ctl(&["jobs"]).exits(0).stdout.contains("train"));
-    rig.ctl(&["clear", FAULT]).exits(0).says("HEALTHY");
+    rig.ctl(&["clear", FAULT]).exits(0);
+    rig.wait_for_verdict(Verdict::Healthy);
 }

@@ -96,6 +96,7 @@ fn a_cleared_fault_is_not_raised_again_for_the_same_errors() {
     rig.node.set_reading(0, "remap-failed", 1).unwrap();
     let report = rig.wait_for_verdict(Drained);
     rig.ctl(&["clear", &report.faults[0].id]).exits(0);
+    rig.wait_for_verdict(Degraded);
     assert_eq!(next_poll(&rig, 50).verdict, Degraded);
 }
 

@@ -26,7 +26,7 @@ fn wait_until_testing(rig: &Rig) {
             .schedule()
             .ok()?
             .running
-            .filter(|job| job.doing.contains("gemm-fp64"))
+            .filter(|run| run.doing.contains("gemm-fp64"))
     };
     assert!(eventually(testing).is_some(), "{}", rig.daemon_log());
 }
@@ -114,7 +114,8 @@ fn a_pause_hides_a_driver_upgrade_and_outlives_its_reboot() {
     let _daemon = rig.start();
     assert_eq!(rig.status().drained_by, [DrainedBy::Pause]);
 
-    rig.ctl(&["unpause"]).exits(0).says("HEALTHY");
+    rig.ctl(&["unpause"]).exits(0);
+    rig.wait_for_verdict(Verdict::Healthy);
     assert!(rig.events().iter().all(|event| event.kind != "fault"));
     rig.ctl(&["events"]).says("-> 590.44.01");
 }
@@ -237,7 +238,7 @@ fn a_detached_diag_is_listed_and_can_be_cancelled_and_attached_to() {
 }
 
 #[test]
-fn ctrl_c_cancels_the_daemons_job() {
+fn ctrl_c_cancels_the_daemons_run() {
     let rig = Rig::new(1);
     let _daemon = rig.start();
     let mut diag = rig
@@ -254,7 +255,7 @@ fn ctrl_c_cancels_the_daemons_job() {
 }
 
 #[test]
-fn a_scheduled_job_runs_by_itself_and_jobs_shows_its_result() {
+fn a_schedule_entry_runs_by_itself_and_jobs_shows_its_result() {
     let rig = Rig::new(1);
     rig.configure("schedule.needs-prolog = false\n[jobs.often]\ntests = ['sm']\nevery = '1s'");
     let _daemon = rig.start();
@@ -297,7 +298,7 @@ fn a_slow_gpu_is_not_cleared_by_a_test_without_its_siblings() {
 #[test]
 fn wrong_answers_that_follow_one_gpu_are_not_taken_for_the_toolkits_in_a_retest() {
     let rig = Rig::new(3);
-    rig.configure("faults.retest-after = '1s'");
+    rig.configure("faults = { retest-after = '1s', wrong-answer = 'retest' }");
     rig.node
         .install_toolkit("/usr/local/cuda-12.4", "12.4.1")
         .unwrap();
@@ -328,8 +329,8 @@ fn a_diag_that_is_cut_short_says_so_first_and_exits_3() {
         rig.ctl(&["diag", "selftest", "power", "--duration", "10m", "--detach"])
             .exits(0);
         let has_begun = || {
-            let job = rig.client().run(0).ok()?;
-            (job.doing == "power").then_some(())
+            let run = rig.client().run(0).ok()?;
+            (run.doing == "power").then_some(())
         };
         assert!(eventually(has_begun).is_some());
         if cancels {
@@ -397,7 +398,8 @@ fn an_xid_during_a_pause_stays_with_the_card_that_had_it() {
     rig.node.reboot().unwrap();
     let _daemon = rig.start();
     rig.ctl(&["unpause"]).exits(1);
-    rig.ctl(&["inventory", "accept"]).exits(0).says("HEALTHY");
+    rig.ctl(&["inventory", "accept"]).exits(0);
+    rig.wait_for_verdict(Verdict::Healthy);
 }
 
 #[test]
@@ -416,7 +418,7 @@ fn a_suspect_that_waits_is_shown_with_the_command_that_tests_it() {
             .says("gpunodectl diag standard --gpu 1 ");
     }
     rig.ctl(&["diag", "standard", "--gpu", "1"]).exits(0);
-    assert!(!rig.ctl(&["status"]).exits(0).stdout.contains("suspect"));
+    assert!(!rig.ctl(&["status"]).exits(0).stdout.contains("owed"));
 }
 
 #[test]

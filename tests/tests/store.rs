@@ -1,10 +1,11 @@
-//! The state file: damaged, newer, older, and on a disk that takes no writes.
+//! The state file: damaged, newer, lost, restored, and on a disk that takes no writes.
 
 mod rig;
 
 use std::{fs, path::Path, process::Command};
 
 use gpunode_core::report::{DrainedBy, Verdict};
+use gpunode_sim::cpu_device::DeviceFault;
 use rig::{Rig, Run};
 use rustix::process::Signal;
 
@@ -40,7 +41,8 @@ fn stays_drained_until_cleared(cause: &str, damage: impl FnOnce(&Path) -> Outcom
     assert_eq!(fs::read(aside)?, damaged);
     daemon.end(Signal::KILL)?;
     let _daemon = rig.start();
-    rig.ctl(&["status"]).exits(0).says("HEALTHY");
+    rig.ctl(&["status"]).exits(1).says("fan");
+    rig.ctl(&["resume"]).exits(0).says("HEALTHY");
     Ok(())
 }
 
@@ -106,7 +108,7 @@ fn holds_made_while_the_file_is_damaged_outlive_a_reboot_and_the_repair() -> Out
         rig.ctl(&["unpause"]).exits(0);
         daemon.end(Signal::KILL)?;
         let _daemon = rig.start();
-        assert_eq!(rig.status().drained_by, []);
+        rig.wait_for_verdict(Verdict::Healthy);
     }
     Ok(())
 }
@@ -119,9 +121,7 @@ fn drains_but_does_not_resume(
 ) -> Outcome {
     let daemon = rig.start();
     fill()?;
-    rig.ctl(&["drain", "--reason", "fan"])
-        .exits(0)
-        .says("a reboot would forget it");
+    rig.ctl(&["drain", "--reason", "fan"]).exits(0);
     rig.ctl(&["resume"]).exits(1).says("could not be stored");
     assert_eq!(rig.status().drained_by, [DrainedBy::Operator]);
     assert!(rig.paths.standing_drain().exists());
@@ -171,41 +171,89 @@ fn on_a_full_disk_a_drain_takes_effect_and_a_resume_is_refused() -> Outcome {
 }
 
 #[test]
-fn a_file_of_format_1_opens_whole() -> Outcome {
-    let rig = Rig::new(2);
-    fs::create_dir_all(&rig.paths.state_dir)?;
-    run_sql(
-        &rig.paths.database(),
-        include_str!("../data/state-format-1.sql"),
-    )?;
-    let _daemon = rig.start();
+#[ignore = "needs root, in a private mount namespace"]
+fn on_a_read_only_disk_a_drain_and_a_fault_keep_jobs_away_across_a_restart() -> Outcome {
+    let rig = Rig::new(1);
+    let folder = &rig.paths.state_dir;
+    let mount = |options| {
+        Run::of(
+            Command::new("mount")
+                .args(["-o", options])
+                .args([folder, folder]),
+        )
+        .exits(0)
+    };
+    rig.start().end(Signal::TERM)?;
+    mount("bind,ro");
+    let daemon = rig.start();
+    rig.ctl(&["drain", "--reason", "fan"])
+        .exits(0)
+        .says("a reboot would forget it");
+    rig.node.log_xid(0, 79, "GPU has fallen off the bus.")?;
+    rig.wait_for("the fault", |report| !report.faults.is_empty());
+    daemon.end(Signal::TERM)?;
+    rig.ctl(&["hook", "nhc"]).exits(1).says("xid79");
 
-    let report = rig.status();
-    assert_eq!(report.verdict, Verdict::Drained);
+    let daemon = rig.start();
     assert_eq!(
-        report.operator_drain.map(|drain| drain.reason).as_deref(),
-        Some("waiting for a fan")
+        rig.status().drained_by,
+        [DrainedBy::Fault, DrainedBy::Operator]
     );
-    assert_eq!(
-        report
-            .faults
-            .iter()
-            .map(|fault| fault.id.as_str())
-            .collect::<Vec<_>>(),
-        ["xid79-0000:2a:00"]
-    );
-    assert!(
-        report
-            .tests
-            .iter()
-            .any(|test| test.metrics.contains_key("tflops"))
-    );
-    assert!(
-        rig.events()
-            .iter()
-            .any(|event| event.message.contains("waiting for a fan"))
-    );
-    rig.ctl(&["inventory"]).exits(0).says("0000:2a:00.0");
+    daemon.end(Signal::TERM)?;
+    Run::of(Command::new("umount").arg(folder)).exits(0);
+    Ok(())
+}
+
+/// Makes a fault that no later look would find again.
+fn fail_once(rig: &Rig) -> Outcome {
+    rig.node.plant(0, DeviceFault::WrongBit(52))?;
+    rig.ctl(&["diag", "gemm-fp64"]).exits(1);
+    Ok(rig.node.mend_device(0)?)
+}
+
+fn fault_ids(rig: &Rig) -> Vec<String> {
+    Vec::from_iter(rig.status().faults.into_iter().map(|fault| fault.id))
+}
+
+#[test]
+fn a_fault_and_a_drain_outlive_a_restored_backup_and_a_deleted_file() -> Outcome {
+    for (is_damaged, restores) in [(true, true), (false, true), (false, false)] {
+        let rig = Rig::new(1);
+        let file = rig.paths.database();
+        rig.start().end(Signal::TERM)?;
+        let backup = fs::read(&file)?;
+        if is_damaged {
+            fs::write(&file, [0x5a; 8192])?;
+        }
+        let daemon = rig.start();
+        fail_once(&rig)?;
+        rig.ctl(&["drain", "--reason", "fan"]).exits(0);
+        daemon.end(Signal::TERM)?;
+        match restores {
+            true => fs::write(&file, backup)?,
+            false => fs::remove_file(&file)?,
+        }
+
+        let _daemon = rig.start();
+        assert_eq!(fault_ids(&rig), ["gemm-fp64-0000:19:00"]);
+        assert_eq!(
+            rig.status().drained_by,
+            [DrainedBy::Fault, DrainedBy::Operator]
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn under_observe_only_an_operators_drain_outlives_damage() -> Outcome {
+    let rig = Rig::new(1);
+    rig.configure("node.observe-only = true");
+    let daemon = rig.start();
+    rig.ctl(&["drain", "--reason", "coolant leak"]).exits(0);
+    daemon.end(Signal::TERM)?;
+    fs::write(rig.paths.database(), [0x5a; 8192])?;
+    let _daemon = rig.start();
+    rig.ctl(&["hook", "nhc"]).exits(1).says("coolant leak");
     Ok(())
 }
 

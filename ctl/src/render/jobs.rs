@@ -5,21 +5,21 @@ use gpunode_core::node::{ScheduleListing, ScheduleRow};
 use super::{Clock, heading, reading, table};
 
 pub(crate) fn list(list: &ScheduleListing, clock: &Clock) -> String {
-    let titles = heading(&["JOB", "TESTS", "WHEN", "LAST", "NEXT"]);
+    let titles = heading(&["ENTRY", "TESTS", "WHEN", "LAST", "NEXT"]);
     let mut text =
-        table(std::iter::once(titles).chain(list.jobs.iter().map(|job| row(job, clock))));
-    if let Some(job) = &list.running {
+        table(std::iter::once(titles).chain(list.jobs.iter().map(|entry| row(entry, clock))));
+    if let Some(run) = &list.running {
         text += &format!(
-            "\nRunning: {} (job {}), {:.0}%, {}\n",
-            job.name,
-            job.id,
-            job.done * 100.0,
-            job.doing
+            "\nRunning: {} (run {}), {:.0}%, {}\n",
+            run.name,
+            run.id,
+            run.done * 100.0,
+            run.doing
         );
     }
-    for job in &list.jobs {
-        if let Some(why) = &job.waiting {
-            text += &format!("\nThe {} job is due, but {why}.\n", job.name);
+    for entry in &list.jobs {
+        if let Some(why) = &entry.waiting {
+            text += &format!("\nThe {} run is due, but {why}.\n", entry.name);
         }
     }
     if let Some(why) = &list.held_back {
@@ -28,9 +28,9 @@ pub(crate) fn list(list: &ScheduleListing, clock: &Clock) -> String {
     text
 }
 
-fn row(job: &ScheduleRow, clock: &Clock) -> Vec<String> {
-    let tests: Vec<String> = job.tests.iter().map(ToString::to_string).collect();
-    let last = job.last.as_ref().map(|last| {
+fn row(entry: &ScheduleRow, clock: &Clock) -> Vec<String> {
+    let tests: Vec<String> = entry.tests.iter().map(ToString::to_string).collect();
+    let last = entry.last.as_ref().map(|last| {
         let outcome = if last.interrupted {
             "interrupted"
         } else {
@@ -38,12 +38,12 @@ fn row(job: &ScheduleRow, clock: &Clock) -> Vec<String> {
         };
         format!("{outcome}, {} ago", clock.distance(last.finished))
     });
-    let next = match (job.took_node_down, job.owed_since, job.next) {
+    let next = match (entry.took_node_down, entry.owed_since, entry.next) {
         (Some(_), ..) => Some(format!(
             "the node went down under it; gpunodectl clear {}",
-            gpunode_core::catalogue::host_down_id(&job.name)
+            gpunode_core::catalogue::host_down_id(&entry.name)
         )),
-        _ if job.waiting.is_some() => Some("due".into()),
+        _ if entry.waiting.is_some() => Some("due".into()),
         (_, Some(since), _) => Some(format!("due for {}", clock.distance(since))),
         (.., Some(next)) if next <= clock.now => Some("due".into()),
         (.., next) => {
@@ -51,9 +51,9 @@ fn row(job: &ScheduleRow, clock: &Clock) -> Vec<String> {
         }
     };
     vec![
-        job.name.clone(),
+        entry.name.clone(),
         reading(Some(tests.join(" ")).filter(|tests| !tests.is_empty()), ""),
-        job.when.clone(),
+        entry.when.clone(),
         reading(last, ""),
         reading(next, ""),
     ]

@@ -66,14 +66,6 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     if reasons.is_empty() && report.verdict != Verdict::Healthy {
         reasons = format!("  {}\n", report.reason);
     }
-    let checks = report.checks.iter();
-    for check in checks.filter(|check| check.self_check() == Some(SelfCheck::Suspect)) {
-        reasons += &format!(
-            "  suspect: {}: {}\n",
-            reading(check.subject.pci, ""),
-            check.detail
-        );
-    }
     reasons += &super::owed::lines(report);
     format!(
         "{first}\n{reasons}{}",

@@ -21,8 +21,9 @@ pub(crate) struct Poller {
     due: Duration,
     /// When the last whole survey began.
     looked: Option<Duration>,
-    /// A survey that began before this cannot say which GPUs are idle.
-    outdated_at: Duration,
+    /// Whether the last survey, and the one that is out, began too early to say which GPUs are idle.
+    last_is_outdated: bool,
+    out_is_outdated: bool,
     last_good: Option<Moment>,
 }
 
@@ -41,8 +42,8 @@ impl Poller {
     }
 
     /// Makes the surveys so far out of date, and asks for another.
-    pub(crate) fn look_again(&mut self, occasion: Occasion, now: Moment) {
-        self.outdated_at = now.uptime;
+    pub(crate) fn look_again(&mut self, occasion: Occasion) {
+        (self.last_is_outdated, self.out_is_outdated) = (true, true);
         self.want(occasion);
     }
 
@@ -61,6 +62,7 @@ impl Poller {
             None => return None,
         };
         self.out_since = Some(now.uptime);
+        self.out_is_outdated = false;
         Some(occasion)
     }
 
@@ -79,6 +81,7 @@ impl Poller {
 
     pub(crate) fn answered(&mut self, next_in: Duration, was_good: bool, now: Moment) {
         self.looked = self.out_since.take().or(self.looked);
+        self.last_is_outdated = self.out_is_outdated;
         self.due = now.uptime + next_in;
         self.last_good = was_good.then_some(now).or(self.last_good);
     }
@@ -92,7 +95,7 @@ impl Poller {
     }
 
     pub(crate) fn is_up_to_date(&self) -> bool {
-        self.looked >= Some(self.outdated_at)
+        self.looked.is_some() && !self.last_is_outdated
     }
 
     pub(crate) fn looked_within(&self, age: Duration, now: Moment) -> bool {

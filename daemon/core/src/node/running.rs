@@ -48,7 +48,7 @@ impl State {
             } else {
                 Occasion::Poll
             };
-            self.poller.look_again(occasion, self.now);
+            self.poller.look_again(occasion);
         }
         Ok(self.runs.enqueue(Order {
             origin: Origin::Diag,
@@ -188,7 +188,7 @@ impl State {
     pub(super) fn run_ended(&mut self) {
         let overdue = self.overdue().map(String::from);
         let Some(run) = self.runs.end() else { return };
-        self.poller.look_again(Occasion::Poll, self.now);
+        self.poller.look_again(Occasion::Poll);
         let last = LastRun {
             finished: self.now.wall,
             outcome: run.outcome(),

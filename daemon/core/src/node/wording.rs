@@ -92,7 +92,8 @@ impl Wording<'_> {
         let checks = || self.grounds.sight.seen.iter().flat_map(|seen| &seen.checks);
         let check_passes =
             checks().any(|check| fault.is_about(check) && check.outcome == Outcome::Pass);
-        if fault.boot_id() != self.boot_id || check_passes {
+        let reset_will_do = debt.proof().after_boot.is_none();
+        if fault.boot_id() != self.boot_id || (check_passes && reset_will_do) {
             format!(
                 "a {} test is pending: {}",
                 debt.proof(),
@@ -140,6 +141,9 @@ impl Wording<'_> {
         let wait = match (self.outlook, self.held_back()) {
             (Some(outlook), _) if !debt.proof().can_count(outlook.scene) => {
                 return "it waits for a reboot that brings back every GPU".into();
+            }
+            (Some(outlook), _) if outlook.waits_for_a_fault(debt) => {
+                return "it waits for the fault to end".into();
             }
             (Some(outlook), None) if !debt.is_due(outlook.now.wall) => {
                 format!("it is due at {:.0}", debt.next_try())

@@ -45,7 +45,7 @@ pub enum Occasion {
     /// The daemon's timer, a kernel event or an epilog: cheap readings, and slow ones when due.
     #[default]
     Poll,
-    /// The daemon's first look, and the one before a job: the CUDA probe too.
+    /// The daemon's first look, and the one before a run: the CUDA probe too.
     Thorough,
     /// Stand-alone `check`: everything, judged at once, since there is no second look.
     Alone,

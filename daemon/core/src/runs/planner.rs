@@ -147,11 +147,10 @@ impl<'a> Outlook<'a> {
         let is_fit = |gpu: &Gpu| self.is_idle(gpu) && !scene.seen.fails(gpu);
         let is_ready = |gpu: &&Gpu| match debt.cause() {
             Cause::Fault(_) => is_fit(gpu),
-            // After one try, a card with a fault is left to that fault's retest.
-            _ => self.is_idle(gpu) && !(debt.was_tried() && self.has_fault(gpu)),
+            _ => self.is_idle(gpu),
         };
         let own = scene.seen.gpus_of(debt.subject());
-        if own.is_empty() || !own.iter().all(is_ready) {
+        if own.is_empty() || self.waits_for_a_fault(debt) || !own.iter().all(is_ready) {
             return None;
         }
         let mut gpus = own.clone();
@@ -217,9 +216,14 @@ impl<'a> Outlook<'a> {
             .collect()
     }
 
-    fn has_fault(self, gpu: &Gpu) -> bool {
-        let mut subjects = self.faults.real().map(|fault| fault.subject());
-        subjects.any(|subject| self.scene.seen.gpus_of(subject).contains(&gpu))
+    /// After one try, a card with a fault is left to that fault's retest.
+    pub(crate) fn waits_for_a_fault(self, debt: &Debt) -> bool {
+        let own = self.scene.seen.gpus_of(debt.subject());
+        let mut faulty = self
+            .faults
+            .real()
+            .flat_map(|fault| self.scene.seen.gpus_of(fault.subject()));
+        !debt.cause().is_fault() && debt.was_tried() && faulty.any(|gpu| own.contains(&gpu))
     }
 
     fn is_idle(self, gpu: &Gpu) -> bool {

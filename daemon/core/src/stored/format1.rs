@@ -11,7 +11,13 @@ use std::{
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Parts, format2::*};
+use super::{
+    Parts,
+    format2::{
+        BootRecord, Carried, DebtRecord, FaultBookRecord, FaultRecord, LastRunRecord,
+        OccurrenceRecord, Records, TimetableRecord, UnderwayRecord, VerdictRecord,
+    },
+};
 use crate::{finding::Subject, time::Period};
 
 const CHANGED_PARTS: [&str; 7] = [

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::format2::*;
+use super::format2::{HoldRecord, Records};
 use crate::text::one_line;
 
 /// The source of the fault that stands while the state file cannot be read.

@@ -13,7 +13,13 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use format1::migrate as migrate_from_format_1;
-pub use format2::*;
+pub use format2::{
+    BootRecord, CardHistoryRecord, CardRecord, Carried, CountersRecord, DebtRecord,
+    FaultBookRecord, FaultRecord, HoldRecord, IncidentPartRecord, IncidentRecord, InforomRecord,
+    KernelLogRecord, LastRunRecord, LogDeviceRecord, OccurrenceRecord, OwedRecord, Records,
+    RulesBootRecord, RulesRecord, SiteRunRecord, SlotRecord, TimetableRecord, TopicRecord,
+    UnderwayRecord, VerdictRecord, VersionsRecord, WarningRecord,
+};
 
 pub const FORMAT: u32 = 2;
 

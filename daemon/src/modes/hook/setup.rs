@@ -66,9 +66,8 @@ impl Setup {
             Basis::Files => own_check::take(&self.context),
             Basis::LastGood(error) => {
                 let mut standing = own_check::take(&self.context);
-                if standing.verdict == Verdict::Healthy {
-                    standing.verdict = Verdict::Degraded;
-                    standing.reason = format!("bad config: {error} (gpunoded is not running)");
+                if standing.verdict != Verdict::Drained {
+                    standing.reason = format!("bad config: {error}; {}", standing.reason);
                 }
                 standing
             }

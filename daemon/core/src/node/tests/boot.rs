@@ -97,6 +97,17 @@ fn a_boot_test_that_gpunode_cannot_give_leaves_the_node_unknown_until_it_can() {
 }
 
 #[test]
+fn a_node_that_refuses_jobs_while_unknown_is_tested_again_without_a_prolog() {
+    let mut config = Config::default();
+    config.scheduler.on_unknown = crate::scheduler::OnUnknown::Refuse;
+    let mut world = World::before_first_look(config, IDLE_DAEMON);
+    world.live_with(Period::minutes(2), blind);
+    assert_eq!(world.verdict(), Verdict::Unknown);
+    world.live(Period::minutes(10));
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
+
+#[test]
 fn a_failure_that_is_being_confirmed_keeps_a_node_out_but_takes_none_out() {
     let silent = Check {
         unconfirmed: true,

@@ -12,11 +12,12 @@ fn found_by_comparison(result: &mut TestResult) {
 
 #[test]
 fn a_fault_found_by_comparison_is_retested_only_beside_an_idle_gpu_of_its_model() {
-    let mut world = World::new("schedule.needs-prolog = false");
+    let mut world = World::before_first_look(config("schedule.needs-prolog = false"), IDLE_DAEMON);
     world.sight.gpus.push(Gpu {
         name: "A100".into(),
         ..gpu(2)
     });
+    world.tick();
     world.diag("gemm-fp64", found_by_comparison);
     world.sight.gpus[1].busy = true;
     world.live(Period::hours(1));
