@@ -91,21 +91,16 @@ fn a_driver_that_hangs_from_boot_on_never_lets_the_node_into_service() {
 
 #[test]
 fn a_boot_test_that_is_interrupted_is_still_owed() {
-    let interruptions: [fn(&Rig); 4] = [
+    let interruptions: [fn(&Rig); 3] = [
         |rig| _ = rig.ctl(&["diag", "quick", "--gpu", "0"]),
         |rig| _ = rig.ctl(&["jobs", "cancel"]).exits(0),
         |rig| {
             rig.ctl(&["pause"]).exits(0);
             rig.ctl(&["unpause"]).exits(0);
         },
-        |rig| {
-            rig.node.make_busy(1).unwrap();
-            rig.wait_for_log("boot ended");
-            rig.node.make_idle(1).unwrap();
-        },
     ];
     for interrupt in interruptions {
-        let rig = with_boot_test(2, "schedule.retry-after = '1s'\nmonitor.interval = '1s'");
+        let rig = with_boot_test(2, "schedule.retry-after = '1s'");
         rig.node.plant(1, DeviceFault::Hang).unwrap();
         let _daemon = rig.start();
         next_worker(&rig, 1, None);
@@ -177,7 +172,7 @@ fn a_lucky_pass_does_not_return_a_gpu_that_was_wrong_and_clear_owes_a_test() {
         .plant(0, DeviceFault::BadSm { sm: 1, unit })
         .unwrap();
     rig.ctl(&["clear", "--all"]).exits(0);
-    rig.wait_for("the fault's return", |report| !report.faults.is_empty());
+    rig.wait_for_log("retest ended: fail");
     prolog(&rig).exits(1);
 
     rig.node.mend_device(0).unwrap();
@@ -190,11 +185,15 @@ fn a_lucky_pass_does_not_return_a_gpu_that_was_wrong_and_clear_owes_a_test() {
 #[test]
 fn an_accepted_card_is_tested_before_it_takes_jobs() {
     let rig = Rig::new(2);
+    rig.configure("monitor.interval = '1s'");
     let _daemon = rig.start();
     rig.ctl(&["drain", "--reason", "swap"]).exits(0);
-    let pid = rig.node.make_busy(1).unwrap();
+    // With a user on the node and no prolog so far, the card's test has to wait.
+    rig.node.make_busy(0).unwrap();
+    rig.wait_for("the user", |report| report.gpus[0].busy);
     let card = rig.node.replace_card(1).unwrap();
     rig.node.plant(1, DeviceFault::Hang).unwrap();
+    rig.wait_for_log("is owed for a new card");
     rig.ctl(&["inventory", "accept"]).exits(0);
     rig.ctl(&["resume"])
         .exits(0)
@@ -202,7 +201,6 @@ fn an_accepted_card_is_tested_before_it_takes_jobs() {
     assert_eq!(rig.status().owed[0].subject.gpu, Some(card));
     prolog(&rig).exits(1).says("test pending for a new card");
 
-    rig.node.end_process(pid).unwrap();
     rig.ctl(&["clear", "proof"]).exits(0).says("HEALTHY");
     rig.ctl(&["events"]).says("was waived by");
 }

@@ -1,5 +1,10 @@
 //! Text that came from outside, and words that people type.
 
+/// The digits that `text` starts with, and the rest.
+pub(crate) fn leading_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
 /// Makes `text` one harmless line: control characters, which would start a new line or drive a
 /// terminal, become spaces, as do the marks that reorder text.
 pub fn one_line(text: &str) -> String {

@@ -1,6 +1,10 @@
 //! Work on threads, and what becomes of their panics.
 
-use std::{panic, process, thread};
+use std::{
+    panic, process,
+    sync::{Mutex, PoisonError},
+    thread,
+};
 
 /// A daemon that has lost a thread would go on vouching for a node that it no longer watches.
 /// Ending loses nothing, since the state is stored and systemd starts another.
@@ -32,4 +36,16 @@ pub(crate) fn all_at_once<T: Send, R: Send>(
             .collect();
         threads.into_iter().map(join).collect()
     })
+}
+
+/// Does `work` on every item, on at most `most` threads.
+pub(crate) fn in_parallel<T: Send>(items: &mut [T], most: usize, work: impl Fn(&mut T) + Sync) {
+    let threads = items.len().min(most);
+    let queue = Mutex::new(items.iter_mut());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&work));
+        }
+    });
 }

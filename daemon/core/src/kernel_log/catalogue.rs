@@ -4,41 +4,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Settings, Topic, record::Variant};
+use super::{Kind, Response, Settings, Topic, record::Variant};
 use crate::{
     catalogue::{Part, Profile, Remedy, Selection},
     finding::{Advice, Blame, Clears},
 };
-
-words! {
-    /// What gpunode does about a record, in rising order of weight.
-    pub enum Response {
-        Ignore = "ignore",
-        Log = "log",
-        Warn = "warn",
-        Test = "test",
-        Reset = "reset",
-        Reboot = "reboot",
-        Drain = "drain",
-    }
-}
-
-impl Response {
-    pub fn drains(self) -> bool {
-        self >= Self::Reset
-    }
-
-    /// What it does to the node.
-    pub fn effect(self) -> &'static str {
-        match self {
-            Self::Ignore => "nothing",
-            Self::Log => "records it; the node stays in service",
-            Self::Warn => "warns; the node stays in service",
-            Self::Test => "warns and tests the GPU; the node stays in service unless that fails",
-            Self::Reset | Self::Reboot | Self::Drain => "drains the node",
-        }
-    }
-}
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

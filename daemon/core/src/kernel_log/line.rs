@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::record::is_candidate;
+use crate::text::leading_digits;
 /// A record as /dev/kmsg gives it: `4,2210,8123400100,-;message`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kmsg<'a> {
@@ -37,10 +38,6 @@ impl<'a> Kmsg<'a> {
 /// The kernel has facility 0, and gives another to whatever user space writes to its log.
 fn is_kernel_priority(priority: u32) -> bool {
     priority < 8
-}
-
-pub(super) fn leading_digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -11,16 +11,18 @@ mod journal;
 mod line;
 mod reader;
 mod record;
+mod response;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod watch;
 
-pub use catalogue::{Rating, Response, explain};
+pub use catalogue::{Rating, explain};
 pub use digest::{Digest, Episode};
 pub use line::Kmsg;
 pub use reader::{Logged, Reader};
 pub use record::{Kind, Record, Topic};
+pub use response::Response;
 pub use settings::Settings;
 pub use watch::{Batch, Consequence, Repeated, Watch, drill};
 

@@ -8,8 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::leading_digits;
-use crate::pci::PciAddress;
+use crate::{pci::PciAddress, text::leading_digits};
 
 /// The kernel's `TASK_COMM_LEN`, less its terminator.
 pub(super) const NAME_LENGTH: usize = 15;

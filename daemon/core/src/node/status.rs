@@ -115,16 +115,10 @@ impl State {
             calendar: calendar(&self.start, &self.config),
             now: self.now,
             is_empty: self.is_empty(),
-            is_out: self.grounds().is_out_for_real() || self.is_refused_for_a_proof(),
+            is_out: self.grounds().is_out_for_real(),
             is_booting: self.boot.is_before_jobs(),
             overdue: self.overdue(),
         })
-    }
-
-    /// Whether `on-unknown` keeps jobs away for a proof that gpunode could not give.
-    fn is_refused_for_a_proof(&self) -> bool {
-        self.config.scheduler.on_unknown == scheduler::OnUnknown::Refuse
-            && !self.grounds().proof_checks().is_empty()
     }
 
     pub(super) fn wording(&self) -> wording::Wording<'_> {

@@ -10,7 +10,7 @@ use super::{
     accepted_links,
     answering_gpu::AnsweringGpu,
     census::{Census, Slot},
-    cuda, devices, driver,
+    cuda, device_nodes, driver,
     findings::{Debounce, Finding, Findings, Onsets, RETRY, Streaks},
     headless, infiniband,
     inventory::{Cards, Counters},
@@ -291,7 +291,7 @@ impl RuleEngine {
             .as_ref()
             .filter(|files| files.version.is_some());
         if let Some(files) = loaded {
-            findings.add(CheckName::DeviceNodes, node, devices::judge(files));
+            findings.add(CheckName::DeviceNodes, node, device_nodes::judge(files));
         }
         driver::judge(survey, census, findings);
 

@@ -9,6 +9,7 @@ mod assessment;
 mod census;
 mod counters;
 mod cuda;
+mod device_nodes;
 pub mod devices;
 mod driver;
 mod engine;

@@ -7,7 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Occasion, devices::NodeState};
+use super::Occasion;
+pub use super::devices::{DriverCard, DriverFiles};
 use crate::{pci::PciAddress, time::Period};
 
 /// What the next survey should look at.
@@ -129,26 +130,6 @@ impl Driver {
         (&self.files, &self.libraries).hash(&mut hasher);
         hasher.finish()
     }
-}
-
-/// /proc/driver/nvidia and /dev.
-#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
-pub struct DriverFiles {
-    /// `None` if the module is not loaded.
-    pub version: Option<String>,
-    pub cards: BTreeMap<PciAddress, DriverCard>,
-    pub nodes: Vec<NodeState>,
-    /// Whether there is a /dev/char, which only machines with udev have.
-    pub links_expected: bool,
-    pub in_container: bool,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
-pub struct DriverCard {
-    pub minor: Option<u32>,
-    pub uuid: Option<String>,
-    pub model: String,
-    pub excluded: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]

@@ -8,12 +8,10 @@ use gpunode_core::toolchain::{
 use gpunode_kernels::toolchain::Code;
 use tempfile::TempDir;
 
-use super::{
-    compile::{Compile, Compiled},
-    trials::in_parallel,
+use super::compile::{Compile, Compiled};
+use crate::{
+    Context, Stop, observe::toolkits::Installation, os::threads::in_parallel, testing::scratch,
 };
-use crate::{Context, Stop};
-use crate::{observe::toolkits::Installation, testing::scratch};
 
 pub(super) struct Builds {
     pub toolkits: Vec<Installation>,

@@ -1,10 +1,5 @@
 //! Takes every GPU through every route.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    thread,
-};
-
 use gpunode_core::{
     gpu::Gpu,
     run::TestResult,
@@ -12,7 +7,7 @@ use gpunode_core::{
 };
 
 use super::{HeadStart, builds::Builds, probe::Probe};
-use crate::{Context, Stop, testing::reservation};
+use crate::{Context, Stop, os::threads::in_parallel, testing::reservation};
 
 /// A GPU with its trial, or with one for each MIG instance.
 type Card<'a> = (&'a Gpu, Vec<Trial>);
@@ -88,17 +83,6 @@ fn on_every_gpu(
             for trial in going {
                 trial.obstacle = Some(Obstacle::Interrupted(reason.clone()));
             }
-        }
-    });
-}
-
-pub(super) fn in_parallel<T: Send>(items: &mut [T], most: usize, work: impl Fn(&mut T) + Sync) {
-    let threads = items.len().min(most);
-    let queue = Mutex::new(items.iter_mut());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| std::iter::from_fn(next).for_each(&work));
         }
     });
 }

@@ -88,22 +88,11 @@ fn an_interrupted_boot_test_proves_nothing_and_runs_again_at_once() {
 #[test]
 fn a_boot_test_that_gpunode_cannot_give_leaves_the_node_unknown_until_it_can() {
     let mut world = booting(IDLE_DAEMON, |_| {});
-    world.live_with(Period::minutes(1), |result| {
+    world.live_with(Period::minutes(2), |result| {
         result.outcome = Outcome::Skipped
     });
     assert_eq!((world.ready, world.verdict()), (true, Verdict::Unknown));
     world.diag("standard", |_| {});
-    assert_eq!(world.verdict(), Verdict::Healthy);
-}
-
-#[test]
-fn a_node_that_refuses_jobs_while_unknown_is_tested_again_without_a_prolog() {
-    let mut config = Config::default();
-    config.scheduler.on_unknown = crate::scheduler::OnUnknown::Refuse;
-    let mut world = World::before_first_look(config, IDLE_DAEMON);
-    world.live_with(Period::minutes(2), blind);
-    assert_eq!(world.verdict(), Verdict::Unknown);
-    world.live(Period::minutes(10));
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
 

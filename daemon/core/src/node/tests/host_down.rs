@@ -38,7 +38,12 @@ fn a_shorter_test_does_not_stand_in_for_it() {
         ..RunRequest::default()
     });
     world.pass_run();
-    assert_eq!(world.verdict(), Verdict::Drained);
+    assert_eq!(
+        world.verdict(),
+        Verdict::Drained,
+        "{:#?}",
+        Vec::from_iter(world.history.iter().map(|e| &e.message))
+    );
     world.clear("job-burn");
     assert_eq!(world.verdict(), Verdict::Healthy);
 }

@@ -1,14 +1,12 @@
 //! The device nodes that the driver calls for, against those that exist.
 
-mod check;
 mod wanted;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use check::judge;
 pub use wanted::{Statement, fields};
 
-use super::survey::{DriverCard, DriverFiles};
+use crate::pci::PciAddress;
 
 /// A character device's numbers, owner and mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,11 +19,11 @@ pub struct DeviceFile {
 }
 
 impl DeviceFile {
-    fn is_open_to_all(self) -> bool {
+    pub(super) fn is_open_to_all(self) -> bool {
         self.mode & 0o006 == 0o006
     }
 
-    fn is_open_to(self, group: Option<u32>) -> bool {
+    pub(super) fn is_open_to(self, group: Option<u32>) -> bool {
         self.is_open_to_all() || (Some(self.gid) == group && self.mode & 0o060 == 0o060)
     }
 }
@@ -124,6 +122,26 @@ impl NodeState {
 
 pub fn gpu_path(minor: u32) -> String {
     format!("/dev/nvidia{minor}")
+}
+
+/// /proc/driver/nvidia and /dev.
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct DriverFiles {
+    /// `None` if the module is not loaded.
+    pub version: Option<String>,
+    pub cards: BTreeMap<PciAddress, DriverCard>,
+    pub nodes: Vec<NodeState>,
+    /// Whether there is a /dev/char, which only machines with udev have.
+    pub links_expected: bool,
+    pub in_container: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct DriverCard {
+    pub minor: Option<u32>,
+    pub uuid: Option<String>,
+    pub model: String,
+    pub excluded: bool,
 }
 
 impl DriverFiles {

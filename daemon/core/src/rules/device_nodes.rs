@@ -1,19 +1,14 @@
 //! The `device-nodes` check.
 
-use super::{Found, NodeState, Role};
-use crate::{
-    catalogue::Remedy,
-    finding::Blame,
-    rules::{
-        findings::{Finding, passing},
-        survey::DriverFiles,
-    },
-    text::counted,
+use super::{
+    devices::{DriverFiles, Found, NodeState, Role},
+    findings::{Finding, passing},
 };
+use crate::{catalogue::Remedy, finding::Blame, text::counted};
 
 const REPAIR: &str = "run `gpunodectl devices` as root";
 
-pub(in crate::rules) fn judge(files: &DriverFiles) -> Finding {
+pub(super) fn judge(files: &DriverFiles) -> Finding {
     let mut broken: Vec<String> = files.broken_nodes().map(defect).collect();
     if !files.has(Role::UnifiedMemory) {
         broken.push("the nvidia-uvm module is not loaded".into());
