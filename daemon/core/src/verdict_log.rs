@@ -8,6 +8,7 @@ use crate::{
     admission::Admission,
     finding::{Check, Outcome},
     history::Kind,
+    scheduler::OnUnknown,
     stored::VerdictRecord,
     verdict::Verdict,
 };
@@ -25,8 +26,13 @@ impl VerdictLog {
         self.last.map(|(_, since)| since)
     }
 
-    pub(crate) fn was_out(&self) -> bool {
-        matches!(self.last, Some((Verdict::Drained, _)))
+    /// Whether the last verdict kept jobs out.
+    pub(crate) fn was_out(&self, on_unknown: OnUnknown) -> bool {
+        matches!(self.last, Some((Verdict::Drained, _))) || self.was_out_as_unknown(on_unknown)
+    }
+
+    pub(crate) fn was_out_as_unknown(&self, on_unknown: OnUnknown) -> bool {
+        matches!(self.last, Some((Verdict::Unknown, _))) && on_unknown == OnUnknown::Refuse
     }
 
     /// Returns the kind of event, if the verdict has changed. While the first look `is_pending`,

@@ -33,7 +33,7 @@ pub(crate) struct Grounds<'a> {
     /// The schedule entry for which the site lets the node be drained.
     pub overdue: Option<&'a str>,
     pub sight: Sight<'a>,
-    /// Whether the node was drained before this decision.
+    /// Whether the node was out of service before this decision.
     pub was_out: bool,
     pub observe_only: bool,
     /// Without one, nothing can run a test.

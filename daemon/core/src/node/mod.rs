@@ -79,6 +79,7 @@ pub struct State {
 impl State {
     pub fn new(start: Start, config: Arc<Config>, records: Records, now: Moment) -> Self {
         let verdicts = VerdictLog::from_record(records.verdict);
+        let was_out = verdicts.was_out(config.scheduler.on_unknown);
         let mut state = Self {
             outbox: Outbox::default(),
             poller: Poller::default(),
@@ -92,7 +93,7 @@ impl State {
             runs: RunQueue::new(start.entropy),
             drain: HoldSlot::from_record(records.drain),
             pause: HoldSlot::from_record(records.pause),
-            boot: Boot::from_record(records.boot, &start.boot_id, !verdicts.was_out(), now),
+            boot: Boot::from_record(records.boot, &start.boot_id, !was_out, now),
             verdicts,
             seen: None,
             log_read: false,

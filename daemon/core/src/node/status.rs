@@ -94,7 +94,7 @@ impl State {
                 is_pending: self.first_look_is_pending(),
                 is_stale: self.poller.overdue_by(self.now).is_some(),
             },
-            was_out: self.verdicts.was_out(),
+            was_out: self.verdicts.was_out(self.config.scheduler.on_unknown),
             observe_only: self.config.node.observe_only,
             has_daemon: self.is_daemon(),
         }
@@ -115,7 +115,10 @@ impl State {
             calendar: calendar(&self.start, &self.config),
             now: self.now,
             is_empty: self.is_empty(),
-            is_out: self.grounds().is_out_for_real(),
+            is_out: self.grounds().is_out_for_real()
+                || self
+                    .verdicts
+                    .was_out_as_unknown(self.config.scheduler.on_unknown),
             is_booting: self.boot.is_before_jobs(),
             overdue: self.overdue(),
         })

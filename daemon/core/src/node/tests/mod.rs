@@ -8,6 +8,7 @@ mod proofs;
 mod properties;
 mod retests;
 mod schedule;
+mod unknown;
 
 use std::{sync::Arc, time::Duration};
 
