@@ -62,7 +62,7 @@ impl State {
             return;
         }
         let settings = &self.config.faults;
-        let is_good = matches!(check.outcome, Outcome::Pass | Outcome::Warn);
+        let is_good = matches!(check.outcome, Outcome::Pass | Outcome::Warn) && !check.unconfirmed;
         let mended = self
             .faults
             .end(|fault| is_good && fault.ends_with(check, settings));

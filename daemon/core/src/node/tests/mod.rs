@@ -1,6 +1,7 @@
 //! The state machine on a made-up node, whose surveys and runs answer as each test says.
 
 mod boot;
+mod cards;
 mod faults;
 mod holds;
 mod host_down;
