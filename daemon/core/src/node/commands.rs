@@ -227,7 +227,8 @@ impl State {
                 "the driver has not answered, so there is no inventory to accept".into(),
             ));
         }
-        let retired = self.rules.accept_inventory();
+        let mut retired = self.rules.accept_inventory();
+        retired.extend(self.unlisted_cards(&retired));
         for card in &retired {
             let ended = self.faults.end(|fault| card.is(fault.subject()));
             self.faults_ended(&ended, &format!("its card was retired by {by}"));
@@ -242,6 +243,21 @@ impl State {
         self.outbox
             .record(Kind::Operator, Subject::NODE, &format!("{by} {outcome}"));
         Ok(outcome)
+    }
+
+    /// The cards that a fault names, but that are neither here nor among `retired`. One that never
+    /// answered was never in the inventory.
+    fn unlisted_cards(&self, retired: &[Subject]) -> Vec<Subject> {
+        let gpus = self.known_gpus();
+        let mut cards = Vec::from_iter(self.faults.all().iter().map(Fault::subject));
+        cards.retain(|card| {
+            card.gpu.is_some()
+                && !gpus.iter().any(|gpu| gpu.is(card))
+                && !retired.iter().any(|other| other.is(card))
+        });
+        cards.sort();
+        cards.dedup_by(|one, other| one.is(other));
+        cards.into_iter().cloned().collect()
     }
 
     /// An operator's word that a link is narrow or down on purpose.
