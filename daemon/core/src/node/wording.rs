@@ -139,6 +139,9 @@ impl Wording<'_> {
             return "it is running".into();
         }
         let wait = match (self.outlook, self.held_back()) {
+            (Some(outlook), _) if debt.proof().lacks_a_peer(outlook.scene) => {
+                return "it waits until every GPU passes its checks".into();
+            }
             (Some(outlook), _) if !debt.proof().can_count(outlook.scene) => {
                 return "it waits for a reboot that brings back every GPU".into();
             }

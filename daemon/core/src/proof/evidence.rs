@@ -35,8 +35,18 @@ pub(crate) enum Attempt {
 }
 
 impl Proof {
-    /// Whether the reboot that it waits for, if any, has come and brought every GPU back.
     pub(crate) fn can_count(&self, scene: Scene<'_>) -> bool {
+        self.has_had_its_reboot(scene) && !self.lacks_a_peer(scene)
+    }
+
+    /// A GPU that fails a check cannot be copied to, and may be at the other end of the link in doubt.
+    pub(crate) fn lacks_a_peer(&self, scene: Scene<'_>) -> bool {
+        let mut bad = scene.seen.failures().chain(scene.seen.unconfirmed());
+        self.part == Some(Part::Nvlink) && bad.any(|check| check.subject.pci.is_some())
+    }
+
+    /// Whether the reboot that it waits for, if any, has come and brought every GPU back.
+    fn has_had_its_reboot(&self, scene: Scene<'_>) -> bool {
         let is_whole = || {
             scene.seen.gpus.iter().all(|gpu| gpu.present)
                 && !scene

@@ -23,3 +23,24 @@ fn accepting_the_inventory_retires_a_card_that_was_never_in_it() {
     assert_eq!(answer, "accepted the inventory, and retired 1 card");
     assert!(world.fault_ids().is_empty());
 }
+
+#[test]
+fn an_nvlink_fault_outlasts_a_pass_while_the_other_gpu_is_off_the_bus() {
+    let mut world = World::new("");
+    let mut failure = failing("nvlink-errors", 0, retest(Test::Sm, 1));
+    failure.advice.as_mut().unwrap().part = Some(crate::catalogue::Part::Nvlink);
+    world.sees(&[failure]);
+    world.sight.gpus[1].present = false;
+    world.sees(&[failing("gpu", 1, Clears::Itself)]);
+    world.live(Period::hours(1));
+    assert!(
+        world
+            .fault_ids()
+            .contains(&"nvlink-errors-0000:00:00".into())
+    );
+
+    world.sight.gpus[1].present = true;
+    world.sees(&[]);
+    world.live(Period::hours(1));
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
