@@ -15,7 +15,7 @@ pub(crate) struct StandingFiles {
     /// Exists while the node is drained, and holds the reason.
     marker: Sidecar,
     pause: Sidecar,
-    /// The drain, the pause, the faults and the proofs owed.
+    /// The drain, the pause, the faults, the proofs owed and the cards.
     copy: Sidecar,
     /// What all three were last made from.
     written: Option<Records>,
@@ -50,7 +50,9 @@ impl StandingFiles {
     /// `state` with whatever these files show that it lacks. It is `None` if it was lost.
     pub(super) fn complete(&self, state: Option<Records>, now: Timestamp) -> Records {
         let Ok(Some(reason)) = self.drain_reason() else {
-            return state.unwrap_or_default();
+            let mut state = state.unwrap_or_default();
+            state.adopt(self.records().unwrap_or_default().without_drains());
+            return state;
         };
         let known = self
             .records()

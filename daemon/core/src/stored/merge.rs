@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::format2::{HoldRecord, Records};
-use crate::text::one_line;
+use super::format2::{CountersRecord, HoldRecord, Records, RulesRecord, SlotRecord};
+use crate::{text::one_line, verdict::Verdict};
 
 /// The source of the fault that stands while the state file cannot be read.
 const DAMAGED_FILE: &str = "store";
@@ -11,6 +11,11 @@ const DAMAGED_FILE: &str = "store";
 impl Records {
     /// The parts that keep a node out of service, or say that it owes its boot test.
     pub fn standing(&self) -> Self {
+        // A link is down only by comparison with its past. The counters change at every poll.
+        let mut cards = self.checks.cards.clone();
+        for slot in &mut cards {
+            slot.history.this_boot = CountersRecord::default();
+        }
         Self {
             drain: self.drain.clone(),
             pause: self.pause.clone(),
@@ -19,8 +24,20 @@ impl Records {
             boot: self.boot.clone(),
             underway: self.underway.clone(),
             verdict: self.verdict.clone(),
+            checks: RulesRecord {
+                cards,
+                infiniband_up: self.checks.infiniband_up.clone(),
+                ..RulesRecord::default()
+            },
             ..Self::default()
         }
+    }
+
+    /// What still counts of a copy, if the node is known not to be drained.
+    pub fn without_drains(mut self) -> Self {
+        (self.drain, self.pause, self.verdict.standing_drain) = (None, None, None);
+        self.faults.standing.clear();
+        self
     }
 
     /// Whether this state grew from nothing, while the state file could not be read.
@@ -47,7 +64,7 @@ impl Records {
         }
     }
 
-    /// Adds the drain, pause, faults and owed proofs of `other`, which may be the newer one.
+    /// Adds the drain, pause, faults, owed proofs and cards of `other`, which may be the newer one.
     pub fn adopt(&mut self, other: Self) {
         self.drain = self.drain.take().or(other.drain);
         self.pause = self.pause.take().or(other.pause);
@@ -63,9 +80,33 @@ impl Records {
         });
         self.owed.cards.extend(other.owed.cards);
         self.underway = other.underway.or(self.underway.take());
-        if other.verdict.standing_drain.is_some() {
+        self.checks.adopt(other.checks);
+        let verdict = other
+            .verdict
+            .verdict
+            .as_ref()
+            .and_then(|word| word.parse().ok());
+        if other.verdict.standing_drain.is_some()
+            || matches!(verdict, Some(Verdict::Drained | Verdict::Unknown))
+        {
             self.verdict = other.verdict;
         }
+    }
+}
+
+impl RulesRecord {
+    fn adopt(&mut self, mut other: Self) {
+        let is_same = |ours: &SlotRecord, theirs: &SlotRecord| {
+            (&ours.card.uuid, ours.card.pci) == (&theirs.card.uuid, theirs.card.pci)
+        };
+        for theirs in &mut other.cards {
+            if let Some(ours) = self.cards.iter().find(|ours| is_same(ours, theirs)) {
+                theirs.history.this_boot = ours.history.this_boot.clone();
+            }
+        }
+        replace_or_add(&mut self.cards, other.cards, is_same);
+        self.cards.sort_by_key(|slot| slot.card.pci);
+        self.infiniband_up = other.infiniband_up.or(self.infiniband_up.take());
     }
 }
 

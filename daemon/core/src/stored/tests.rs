@@ -36,3 +36,21 @@ fn adopting_a_state_keeps_the_first_drain_and_adds_each_debt_once() {
         }
     );
 }
+
+#[test]
+fn a_lost_state_gets_back_its_links_and_what_it_owed_without_being_drained() {
+    let card = json!({"uuid": "GPU-a", "pci": "0000:3b:00.0", "name": "H100", "present": true});
+    let last = json!({
+        "checks": {"cards": [{"card": card, "accepted": true, "superseded": false, "history": {"most_nvlinks": 18}}]},
+        "owed": {"debts": [{"cause": "new-card", "jobs_wait": true}]},
+        "verdict": {"verdict": "unknown"},
+    });
+    let last: Records = serde_json::from_value(last).unwrap();
+    let copy = Records {
+        drain: Records::drained("ended since", Timestamp::UNIX_EPOCH).drain,
+        ..last.standing()
+    };
+    let mut found = Records::default();
+    found.adopt(copy.without_drains());
+    assert_eq!(found, last);
+}

@@ -2,6 +2,8 @@
 
 mod wanted;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use wanted::{Statement, fields};
