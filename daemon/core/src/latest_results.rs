@@ -4,7 +4,7 @@ use crate::{
     catalogue::{Selection, Test},
     finding::Outcome,
     gpu::Gpu,
-    run::{RunRequest, TestResult},
+    run::{Facts, RunRequest, TestResult},
     stored::Carried,
 };
 
@@ -58,6 +58,10 @@ impl LatestResults {
         self.results.push(TestResult {
             series: Vec::new(),
             evidence: Default::default(),
+            facts: Facts {
+                partial: result.facts.partial || is_narrow,
+                ..result.facts
+            },
             ..result.clone()
         });
         self.results

@@ -210,7 +210,7 @@ impl State {
             .config
             .jobs
             .get(run.name())
-            .filter(|_| run.order.debts.is_empty())
+            .filter(|_| self.timetable.pending_since(run.name()).is_some())
         {
             let turn = Turn {
                 gpus: &run.order.gpus,

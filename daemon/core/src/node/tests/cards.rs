@@ -40,7 +40,7 @@ fn an_nvlink_fault_outlasts_a_pass_while_the_other_gpu_is_off_the_bus() {
     );
 
     world.sight.gpus[1].present = true;
-    world.sees(&[]);
+    world.sees(&[Check::pass("gpu", gpu(1).subject(), "answers")]);
     world.live(Period::hours(1));
     assert_eq!(world.verdict(), Verdict::Healthy);
 }

@@ -22,7 +22,10 @@ fn the_test_is_rerun_out_of_service_and_the_gate_does_not_wait_for_it() {
     );
     assert_eq!((world.ready, world.verdict()), (true, Verdict::Drained));
     world.pass_run();
-    assert_eq!(world.verdict(), Verdict::Healthy);
+    assert_eq!(
+        (world.verdict(), world.started.len()),
+        (Verdict::Healthy, 2)
+    );
 }
 
 #[test]
@@ -38,12 +41,7 @@ fn a_shorter_test_does_not_stand_in_for_it() {
         ..RunRequest::default()
     });
     world.pass_run();
-    assert_eq!(
-        world.verdict(),
-        Verdict::Drained,
-        "{:#?}",
-        Vec::from_iter(world.history.iter().map(|e| &e.message))
-    );
+    assert_eq!(world.verdict(), Verdict::Drained);
     world.clear("job-burn");
     assert_eq!(world.verdict(), Verdict::Healthy);
 }

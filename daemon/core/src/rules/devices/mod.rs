@@ -101,7 +101,7 @@ pub enum Repair {
 
 impl NodeState {
     /// The node, if it leads to the right device.
-    fn device(&self) -> Option<DeviceFile> {
+    pub(super) fn device(&self) -> Option<DeviceFile> {
         let wanted = self.wanted.file;
         match self.found {
             Found::Device(file) if (file.major, file.minor) == (wanted.major, wanted.minor) => {
