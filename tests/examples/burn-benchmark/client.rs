@@ -1,8 +1,8 @@
 //! Runs `gpunodectl diag` as a user would, and watches it from outside.
 
 use std::{
-    fs,
-    io::{Read, Seek},
+    fs::{self, File},
+    io::{self, Seek},
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -42,12 +42,14 @@ pub(crate) enum Treatment {
 
 impl Diag {
     pub(crate) fn run(arguments: &Arguments, words: &[&str], treatment: Treatment) -> Result<Self> {
-        let mut output = tempfile::tempfile()?;
+        let (mut output, mut remarks) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut command = Command::new(&arguments.gpunodectl);
         command
             .args(["diag", "--json", "--gpu", "0"])
             .args(words)
-            .stdout(output.try_clone()?);
+            .stdout(output.try_clone()?)
+            // Each run says that it is stand-alone, which would bury the table.
+            .stderr(remarks.try_clone()?);
         if treatment == Treatment::NoJitCache {
             command.env("CUDA_CACHE_DISABLE", "1");
         }
@@ -81,16 +83,15 @@ impl Diag {
         }
         let seconds = start.elapsed().as_secs_f64();
 
-        let mut json = String::new();
-        output.rewind()?;
-        output.read_to_string(&mut json)?;
+        let (json, remarks) = (contents(&mut output)?, contents(&mut remarks)?);
         if let Some(folder) = &arguments.reports {
             fs::write(
                 folder.join(format!("{}.json", words.join("_").replace(' ', ""))),
                 &json,
             )?;
         }
-        let report = serde_json::from_str(&json).context("gpunodectl printed no report")?;
+        let report = serde_json::from_str(&json)
+            .with_context(|| format!("gpunodectl printed no report: {}", remarks.trim()))?;
         Ok(Self {
             report,
             seconds,
@@ -150,6 +151,11 @@ impl Diag {
         let metric = result.metrics.get(name).copied();
         metric.with_context(|| format!("{test} has no {name}: {}", result.detail))
     }
+}
+
+fn contents(file: &mut File) -> io::Result<String> {
+    file.rewind()?;
+    io::read_to_string(file)
 }
 
 fn resident_mib(client: u32) -> u64 {

@@ -90,8 +90,11 @@ impl<'a> Benchmark<'a> {
         let [fastest, median, ninth_decile] =
             [0, 5, 9].map(|tenths| runs[runs.len() * tenths / 10].seconds);
         let gpu = &cold.report.gpus.first().context("no GPU")?.name;
+        let tests = runs[runs.len() / 2].report.tests.iter();
+        let parts = Vec::from_iter(tests.map(|one| format!("{} {:.2}", one.name, one.seconds)));
         let from = format!(
-            "median on an {gpu}; fastest {fastest:.2}, nine in ten under {ninth_decile:.2}"
+            "median on an {gpu} ({}); fastest {fastest:.2}, nine in ten under {ninth_decile:.2}",
+            parts.join(", ")
         );
         let most = if gpu.contains("H200") { 1.4 } else { 1.2 };
         self.table
