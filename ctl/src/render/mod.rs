@@ -1,5 +1,6 @@
 //! Reports as text for a terminal.
 
+pub(crate) mod claims;
 pub(crate) mod comparison;
 pub(crate) mod html;
 pub(crate) mod inventory;

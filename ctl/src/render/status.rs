@@ -9,10 +9,13 @@ use gpunode_core::{
     text::counted,
 };
 
-use super::{Clock, heading, reading, table};
+use super::{Clock, claims, heading, reading, table};
 
 pub(crate) fn full(report: &Report, clock: &Clock) -> String {
     let mut text = summary(report, clock);
+    for line in claims::lines(&report.claims) {
+        text += &format!("  {line}\n");
+    }
     if !report.gpus.is_empty() {
         let titles = heading(&[
             "GPU",

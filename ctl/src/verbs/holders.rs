@@ -1,25 +1,41 @@
 //! `holders`.
 
 use anyhow::Result;
-use gpunode_core::{pci::PciAddress, text::one_line};
-use gpunoded::observe::survey::{self, Holder, Holders};
+use gpunode_core::{pci::PciAddress, scheduler::Claim, text::one_line};
+use gpunoded::{
+    observe::survey::{self, Holder, Holders},
+    testing::reservation,
+};
+use serde::Serialize;
 
 use crate::{
     Exit, Session,
-    render::{heading, reading, table},
+    render::{self, heading, reading, table},
     session::stop_on_interrupt,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {}
 
+#[derive(Serialize)]
+struct Listing {
+    #[serde(flatten)]
+    holders: Holders,
+    /// A batch job may open its GPUs at any time, though it holds none now.
+    claims: Vec<Claim>,
+}
+
 pub(crate) fn run(_arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let holders = survey::holders(&session.context_or_warn()?, &stop_on_interrupt()?);
-    session.show(&holders, || text(&holders))?;
+    let context = session.context_or_warn()?;
+    let listing = Listing {
+        holders: survey::holders(&context, &stop_on_interrupt()?),
+        claims: reservation::claims(&context).jobs,
+    };
+    session.show(&listing, || text(&listing))?;
     Ok(Exit::Done)
 }
 
-fn text(holders: &Holders) -> String {
+fn text(Listing { holders, claims }: &Listing) -> String {
     let titles = heading(&["PID", "NAME", "USER", "UNIT", "GPUS", "DEVICES"]);
     let mut text = match (holders.processes.is_empty(), holders.unseen.is_empty()) {
         (true, true) => "no process holds a GPU\n".into(),
@@ -31,6 +47,7 @@ fn text(holders: &Holders) -> String {
         ),
     };
     let mut add = |line: String| text += &(one_line(&line) + "\n");
+    render::claims::lines(claims).into_iter().for_each(&mut add);
     if !holders.modules.is_empty() {
         add(format!(
             "modules to unload before nvidia: {}",

@@ -49,6 +49,10 @@ pub(crate) enum Verb {
     /// List the cards and what has changed, or accept them as they are
     Inventory(inventory::Arguments),
     /// List what keeps a GPU or the driver module busy
+    ///
+    /// These are the processes that have a GPU open or mapped, the batch jobs that have claimed
+    /// one, the modules that use the driver, and the GPUs in persistence mode. A batch job may open
+    /// its GPUs at any time, though it holds none now. Only root sees every process.
     Holders(holders::Arguments),
     /// Load the modules, and create or repair the device nodes
     Devices(devices::Arguments),

@@ -11,12 +11,16 @@ use gpunode_core::{
     finding::Outcome,
     report::{DrainedBy, Report},
 };
-use gpunoded::outputs::bus::{Client, ClientError};
+use gpunoded::{
+    outputs::bus::{Client, ClientError},
+    testing::reservation,
+};
 
-use crate::{Exit, Session, render};
+use crate::{Exit, Session, render, session::remark};
 
 /// Longer than any worker can take to end or to prove unkillable.
 const WORKER_PATIENCE: Duration = Duration::from_secs(30);
+const CLAIM_POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(crate) struct Drain {
@@ -45,6 +49,12 @@ pub(crate) struct Pause {
         allow_hyphen_values = true
     )]
     reason: String,
+    /// Also wait until the batch jobs on the node have ended
+    ///
+    /// These are the jobs that a prolog has announced, which `holders` lists. It exits 1 if someone
+    /// ends the pause first. Ctrl-C ends the wait, and leaves the pause standing.
+    #[arg(long)]
+    wait: bool,
 }
 
 #[derive(clap::Args)]
@@ -107,10 +117,42 @@ pub(crate) fn pause(arguments: &Pause, session: &Session) -> Result<Exit> {
             "{answer}, but a worker is stuck in the driver; see gpunodectl holders"
         )));
     }
-    session.show(&client.status()?, || {
+    let report = match arguments.wait {
+        true => wait_for_batch_jobs(session)?,
+        false => client.status()?,
+    };
+    session.show(&report, || {
         format!("{answer}; gpunode leaves the driver alone until gpunodectl unpause")
     })?;
     Ok(Exit::Done)
+}
+
+/// Gives the report once no claim stands. That may take days, and the daemon may restart meanwhile.
+fn wait_for_batch_jobs(session: &Session) -> Result<Report> {
+    let (context, _) = session.context_in_force()?;
+    let status = || Client::connect(&*session.platform, &context.config.paths)?.status();
+    let mut claims = reservation::claims(&context);
+    if !claims.prolog_seen {
+        remark("no prolog has run here, so gpunode knows of no batch job; ask the scheduler");
+    }
+    for line in render::claims::lines(&claims.jobs) {
+        remark(&format!("waiting: {line}"));
+    }
+    loop {
+        let report = status();
+        if report.as_ref().is_ok_and(|report| report.pause.is_none()) {
+            return Err(Exit::Failed.because("someone has ended the pause"));
+        }
+        // The report hears of a claim's start and end a moment after its file does.
+        let is_reported = report
+            .as_ref()
+            .is_ok_and(|report| !report.claims.is_empty());
+        if claims.jobs.is_empty() && !is_reported {
+            return Ok(report?);
+        }
+        thread::sleep(CLAIM_POLL);
+        claims = reservation::claims(&context);
+    }
 }
 
 /// Makes a change, then says where that leaves the node.

@@ -5,7 +5,7 @@ use gpunode_core::{
     report::{Report, SCHEMA},
     rules::Occasion,
 };
-use gpunoded::modes::standalone;
+use gpunoded::{modes::standalone, testing::reservation};
 
 use crate::{Exit, Session, render, session::stop_on_interrupt};
 
@@ -17,15 +17,16 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let report = session
-        .connect()?
-        .and_then(|client| client.status())
-        .unwrap_or_else(|error| Report {
+    let report = match session.connect()?.and_then(|client| client.status()) {
+        Ok(report) => report,
+        Err(error) => Report {
             schema: SCHEMA,
             node: session.platform.host_name().unwrap_or_default(),
             reason: format!("{error}; gpunodectl check looks without it"),
+            claims: reservation::claims(&session.context_in_force()?.0).jobs,
             ..Report::default()
-        });
+        },
+    };
     session.show(&report, || {
         if arguments.brief {
             render::status::brief(&report)

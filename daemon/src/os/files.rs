@@ -40,6 +40,16 @@ pub(crate) fn make_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
+pub(crate) fn make_folder_and_parents(folder: &Path) -> io::Result<()> {
+    match (make_folder(folder), folder.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            make_folder_and_parents(parent)?;
+            make_folder(folder)
+        }
+        (made, _) => made,
+    }
+}
+
 /// Without this, a power cut can undo the making, renaming or removal of `file`.
 pub(crate) fn sync_folder_of(file: &Path) -> io::Result<()> {
     fs::File::open(file.with_file_name("."))?.sync_all()

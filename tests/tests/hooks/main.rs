@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod answers;
+mod claims;
 mod examples;
 mod links;
 mod load;

@@ -96,10 +96,9 @@ fn make_way(setup: &Setup, scheduler: Kind, job: Option<&str>, standing: Standin
     let gpus = Allocation::of_job(scheduler, variable, &standing.gpus, settings.gpu_order);
     if let Some(job) = job
         && let Err(error) = claims::make(context, scheduler, job.to_owned(), gpus.clone())
-        && error.kind() != io::ErrorKind::PermissionDenied
     {
-        let message = format!("cannot claim the GPUs of job {job}: {error}");
-        log(setup, &message);
+        let reason = claims::cannot_claim(&context.config.paths, &error);
+        return Standing::new(Verdict::Drained, reason);
     }
     let limit = settings.yield_timeout;
     match locks::end_tests(&context.config.paths, &gpus, limit.0) {

@@ -1,19 +1,22 @@
 //! A file for each batch job on the node, from its prolog to its epilog.
+//!
+//! An empty file needs no room on a full disk. It claims every GPU, for the job that it is named for.
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use gpunode_core::{
     config::Paths,
     scheduler::{Allocation, Kind, job_id},
 };
+use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::list;
-use crate::os::files::{make_folder, read_json};
+use crate::os::files::{make_folder, make_folder_and_parents, read_json};
 use crate::{
     Context,
     os::{clock, files},
@@ -30,6 +33,9 @@ pub(crate) struct Claim {
     boot_id: Option<String>,
     /// The uptime at which the job was last known to exist.
     confirmed: Duration,
+    /// When its file was written, as of the reading.
+    #[serde(skip)]
+    written: Option<SystemTime>,
 }
 
 pub(super) fn folder(paths: &Paths) -> PathBuf {
@@ -45,12 +51,17 @@ fn file(paths: &Paths, scheduler: Kind, job: &str) -> PathBuf {
     folder(paths).join(format!("{scheduler}-{job}"))
 }
 
+fn written_at(file: &Path) -> Option<SystemTime> {
+    fs::metadata(file).ok()?.modified().ok()
+}
+
 /// The `scheduler` job that this process runs for.
 pub(crate) fn own_job(scheduler: Kind) -> Option<String> {
     job_id(scheduler, |name| std::env::var(name).ok())
 }
 
-/// Claims `gpus` for `job`, as only root and the daemon's user can.
+/// Claims `gpus` for `job`, as only root and the daemon's user can. For any other user it does
+/// nothing, and so does not turn the schedule on.
 pub(crate) fn make(
     context: &Context,
     scheduler: Kind,
@@ -64,17 +75,54 @@ pub(crate) fn make(
         gpus,
         boot_id: context.platform.boot_id().ok(),
         confirmed: clock::now().uptime,
+        written: None,
     };
-    make_folder(&paths.runtime_dir)?;
-    make_folder(&folder(paths))?;
-    claim.write(paths)?;
+    let made = make_folder_and_parents(&folder(paths)).and_then(|()| {
+        let empty = |_| make_empty(&file(paths, scheduler, &claim.job));
+        claim.write(paths).or_else(empty)
+    });
+    if made.as_ref().is_err_and(is_unprivileged) {
+        return Ok(());
+    }
     // After the claim, so that the daemon never trusts the prolog before it knows of this job.
     if !prolog_mark(paths).exists() {
         let _ = make_folder(&paths.state_dir)
             .and_then(|()| files::publish(&prolog_mark(paths), b""))
             .and_then(|()| ask_for_a_look(paths));
     }
-    Ok(())
+    made
+}
+
+fn is_unprivileged(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && !geteuid().is_root()
+}
+
+/// In place of any earlier file, so that its time is now. Readers need no permission on it.
+fn make_empty(path: &Path) -> io::Result<()> {
+    files::remove(&path.with_added_extension("new"))?;
+    files::remove(path)?;
+    fs::File::create_new(path).map(drop)
+}
+
+/// Why a prolog could make no claim now, on a node that has one.
+pub(crate) fn trouble(paths: &Paths) -> Option<String> {
+    if !prolog_mark(paths).exists() {
+        return None;
+    }
+    // The daemon and the health check may try at the same time.
+    let trial = folder(paths).join(format!(".trial-{}", std::process::id()));
+    let tried = make_folder_and_parents(&folder(paths))
+        .and_then(|()| make_empty(&trial))
+        .and_then(|()| files::remove(&trial));
+    tried.err().map(|error| cannot_claim(paths, &error))
+}
+
+pub(crate) fn cannot_claim(paths: &Paths, error: &io::Error) -> String {
+    let folder = folder(paths);
+    format!(
+        "cannot claim GPUs for batch jobs in {}: {error}",
+        folder.display()
+    )
 }
 
 pub(crate) fn end(paths: &Paths, scheduler: Kind, job: &str) -> io::Result<()> {
@@ -97,7 +145,7 @@ pub(crate) fn standing(context: &Context) -> Vec<Claim> {
 /// Removes the claims that have outlived their boot or their lifetime.
 pub(super) fn sweep(context: &Context) {
     for file in list(&folder(&context.config.paths)) {
-        if read_json(&file.path).is_some_and(|claim: Claim| !claim.stands(context)) {
+        if Claim::load(context, &file.path).is_some_and(|claim| !claim.stands(context)) {
             let _ = files::remove(&file.path);
         }
     }
@@ -105,7 +153,27 @@ pub(super) fn sweep(context: &Context) {
 
 impl Claim {
     pub(super) fn read(context: &Context, path: &Path) -> Option<Self> {
-        read_json(path).filter(|claim: &Self| claim.stands(context))
+        Self::load(context, path).filter(|claim| claim.stands(context))
+    }
+
+    fn load(context: &Context, path: &Path) -> Option<Self> {
+        let written = written_at(path);
+        let claim = read_json(path).or_else(|| Self::of_empty_file(context, path))?;
+        Some(Self { written, ..claim })
+    }
+
+    fn of_empty_file(context: &Context, path: &Path) -> Option<Self> {
+        let metadata = fs::metadata(path).ok().filter(|file| file.len() == 0)?;
+        let (scheduler, job) = path.file_name()?.to_str()?.rsplit_once('-')?;
+        let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
+        Some(Self {
+            scheduler: scheduler.parse().ok()?,
+            job: job.to_owned(),
+            gpus: Allocation::Every,
+            boot_id: context.platform.boot_id().ok(),
+            confirmed: clock::now().uptime.saturating_sub(age),
+            written: None,
+        })
     }
 
     fn stands(&self, context: &Context) -> bool {
@@ -132,7 +200,7 @@ impl Claim {
     /// the claim since it was read.
     pub(crate) fn settle(self, context: &Context, job_exists: bool) -> io::Result<()> {
         let paths = &context.config.paths;
-        if read_json(&file(paths, self.scheduler, &self.job)).as_ref() != Some(&self) {
+        if written_at(&file(paths, self.scheduler, &self.job)) != self.written {
             Ok(())
         } else if !job_exists {
             end(paths, self.scheduler, &self.job)

@@ -21,7 +21,8 @@ use std::{
 };
 
 use gpunode_core::{gpu::Gpu, scheduler::Allocation};
-pub(crate) use watch::{claims, watch};
+pub use watch::claims;
+pub(crate) use watch::watch;
 
 use crate::{Context, Stop, os::unkillable::Unkillable};
 use locks::TestLock;

@@ -24,7 +24,7 @@ const SWEEP_EVERY: Timespec = Timespec {
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// The claims that stand now.
-pub(crate) fn claims(context: &Context) -> Claims {
+pub fn claims(context: &Context) -> Claims {
     let job = |claim: files::Claim| Claim {
         scheduler: claim.scheduler,
         job: claim.job,
