@@ -222,8 +222,13 @@ fn scheduler(view: &View) -> String {
         .as_ref()
         .map(|trouble| format!("; {trouble}"))
         .unwrap_or_default();
+    let why_left = match (view.awaits_registration, view.reason_misleads) {
+        (true, _) => "; left as it is until the node has registered",
+        (_, true) => "; someone else holds the node, so gpunode leaves it as it is",
+        _ => "",
+    };
     format!(
-        "  {}: {}{reason}{trouble}\n",
+        "  {}: {}{reason}{trouble}{why_left}\n",
         view.kind,
         view.state.as_deref().unwrap_or("state unknown")
     )

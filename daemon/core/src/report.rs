@@ -75,6 +75,17 @@ impl Report {
     }
 }
 
+impl From<Report> for scheduler::Standing {
+    fn from(report: Report) -> Self {
+        Self {
+            drained_by: report.drained_by,
+            gpus: report.gpus,
+            first_look_pending: report.first_look_pending,
+            ..Self::new(report.verdict, report.reason)
+        }
+    }
+}
+
 /// A proof that is owed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwedReport {

@@ -109,9 +109,13 @@ fn a_long_and_unruly_reason_stays_within_each_callers_format() {
     let reason = format!("fan \"B\" | x=1\nSTART = true\\ {}", "é".repeat(450));
     rig.ctl(&["drain", "--reason", &reason]).exits(0);
 
-    for (kind, lines, bytes) in [("npd", 1, 80), ("nagios", 1, 1023), ("nhc", 1, 300)] {
-        let said = rig.hook(kind).says("fan \"B\"").stdout;
-        assert_eq!(said.lines().count(), lines, "{said}");
+    for (kind, start, bytes) in [
+        ("npd", "fan \"B\"", 80),
+        ("nagios", "fan \"B\"", 1023),
+        ("nhc", "fan ”B”", 300),
+    ] {
+        let said = rig.hook(kind).says(start).stdout;
+        assert_eq!(said.lines().count(), 1, "{said}");
         assert!(said.len() <= bytes, "{said}");
     }
     let said = rig.hook("nagios").stdout;

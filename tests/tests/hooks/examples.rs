@@ -97,6 +97,25 @@ fn the_nhc_check_dies_only_for_a_verdict() {
 }
 
 #[test]
+fn a_reason_stays_text_when_nhc_evaluates_it_between_quotes() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    let check = example(&rig, "nhc/gpunode.nhc");
+    let reason = r#"GPU 3's '$(touch a)' "`touch b`" $HOME; touch c \"#;
+    rig.ctl(&["drain", "--reason", reason]).exits(0);
+    let folder = rig.node.path("/sim/nhc");
+    fs::create_dir(&folder).unwrap();
+    for quote in ["'", "\""] {
+        let die = r#"die() { eval "printf '<%s>' $QUOTE$2$QUOTE"; }"#;
+        let mut nhc = bash(&format!("{die}\n{check}\ncheck_gpunode"));
+        Run::of(nhc.env("QUOTE", quote).current_dir(&folder))
+            .exits(1)
+            .says("<gpunode: GPU 3’s ’_(touch a)’ ”’touch b’” _HOME; touch c / (by ");
+    }
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+}
+
+#[test]
 fn the_npd_and_nagios_examples_name_their_hooks() {
     let rig = Rig::new(1);
     let _daemon = rig.start();

@@ -1,8 +1,12 @@
 //! The daemon drains and undrains through stand-ins for the schedulers' commands. They keep the
 //! node's state in /sim/state and /sim/comment, and print what the schedulers' manuals show.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use gpunode_core::{report::Verdict, scheduler::View};
 use gpunode_sim::stage::Daemon;
+use gpunoded::platform::Platform;
+use rustix::process::Signal;
 
 use crate::{load::wait_until, rig::Rig};
 
@@ -91,13 +95,16 @@ const GRID_ENGINE: StandIn = StandIn {
 const ALL: [&StandIn; 3] = [&PBS, &LSF, &GRID_ENGINE];
 
 struct Link {
-    _daemon: Daemon,
+    daemon: Daemon,
     rig: Rig,
 }
 
 impl Link {
     fn start(scheduler: &StandIn) -> Self {
-        let rig = Rig::new(1);
+        Self::start_on(Rig::new(1), scheduler)
+    }
+
+    fn start_on(rig: Rig, scheduler: &StandIn) -> Self {
         for (name, value) in [("state", scheduler.open), ("comment", ""), ("jobs", "0")] {
             rig.node.write(&format!("/sim/{name}"), value).unwrap();
         }
@@ -108,8 +115,8 @@ impl Link {
                 scheduler.kind
             ));
         }
-        let _daemon = rig.start();
-        Self { _daemon, rig }
+        let daemon = rig.start();
+        Self { daemon, rig }
     }
 
     fn set(&self, name: &str, value: &str) {
@@ -175,6 +182,72 @@ fn an_admins_drain_survives_a_whole_fault() {
         assert_eq!(link.settled_state(), scheduler.closed);
         assert_eq!(link.rig.text_of("/sim/comment"), "fan");
     }
+}
+
+#[test]
+fn on_unknown_decides_for_the_scheduler_as_it_does_for_the_prolog() {
+    for (policy, state, status) in [("admit", PBS.open, 0), ("refuse", PBS.closed, 1)] {
+        let rig = Rig::new(1);
+        let toml = format!(
+            "scheduler.on-unknown = '{policy}'\nmonitor.site-checks.scratch.command = 'exit 3'"
+        );
+        rig.drop_in("40-unknown", toml).unwrap();
+        let link = Link::start_on(rig, &PBS);
+        link.break_gpu();
+        assert_eq!(link.settled_state(), PBS.closed);
+        link.rig.ctl(&["drill", "--clear"]);
+        link.rig.wait_for_verdict(Verdict::Unknown);
+
+        assert_eq!(link.settled_state(), state);
+        link.rig.hook("pbs").exits(status);
+        let comment = link.rig.text_of("/sim/comment");
+        let is_true = comment.starts_with("gpunode: unknown: site-scratch");
+        assert_eq!(is_true, state == PBS.closed, "{comment}");
+    }
+}
+
+#[test]
+fn the_node_stays_closed_while_its_prolog_can_make_no_claim() {
+    let rig = Rig::new(1);
+    rig.node.write("/run/gpunode/claims", "no folder").unwrap();
+    let link = Link::start_on(rig, &PBS);
+    link.rig.hook_with("pbs", &[("PBS_JOBID", "7")]).exits(1);
+    assert_eq!(link.settled_state(), PBS.closed);
+    assert!(
+        link.rig
+            .text_of("/sim/comment")
+            .starts_with("gpunode: cannot claim")
+    );
+    link.rig.wait_for_verdict(Verdict::Degraded);
+
+    link.rig.node.remove("/run/gpunode/claims").unwrap();
+    link.rig.wait_for_verdict(Verdict::Healthy);
+    assert_eq!(link.settled_state(), PBS.open);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_commands_run_as_the_user_that_lsf_accepts() {
+    let link = Link::start(&LSF);
+    let (_, badmin) = LSF.commands[1];
+    let not_for_root = "[ $(id -u) != 0 ] || { echo 'User permission denied' >&2; exit 255; }";
+    link.rig
+        .install("badmin", &format!("{not_for_root}\n{PREAMBLE}{badmin}"));
+    link.break_gpu();
+    link.wait_for_view(|view| view.trouble.is_some());
+    link.rig
+        .ctl(&["status"])
+        .says("scheduler.run-as")
+        .says("User permission denied");
+
+    for path in ["/sim", "/sim/calls"] {
+        fs::set_permissions(link.rig.node.path(path), fs::Permissions::from_mode(0o777)).unwrap();
+    }
+    link.rig
+        .drop_in("60-user", "scheduler.run-as = 'nobody'")
+        .unwrap();
+    link.daemon.signal(Signal::HUP).unwrap();
+    link.wait_for_view(|view| view.drained_and_empty);
 }
 
 #[test]

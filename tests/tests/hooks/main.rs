@@ -8,6 +8,7 @@ mod examples;
 mod links;
 mod load;
 mod no_daemon;
+mod pbs_vnodes;
 mod prolog;
 #[path = "../rig/mod.rs"]
 mod rig;

@@ -53,10 +53,10 @@ fn time_faults(cluster: &Cluster) {
         let begun = Instant::now();
         let gpu = round % GPUS;
         cluster.node.log_xid(gpu, 79, "fallen off the bus").unwrap();
-        wait_until("the drain", || cluster.node_state().closed);
+        wait_until("the drain", || cluster.is_drained());
         times.push(begun.elapsed());
         cluster.clear_fault();
-        wait_until("the undrain", || !cluster.node_state().closed);
+        wait_until("the undrain", || !cluster.is_drained());
     }
     let version = output_of("slurmd -V");
     println!("figure: fault to drained in {version}: {}", summary(times));

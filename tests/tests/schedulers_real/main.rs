@@ -12,4 +12,6 @@ mod load;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod slurm;
+mod slurm_boot;
 mod slurm_cluster;
+mod slurm_ownership;

@@ -2,7 +2,7 @@
 
 use std::{fs, ops::Deref};
 
-use gpunode_core::scheduler::{NodeState, output};
+use gpunode_core::scheduler::slurm::{Flag, Node};
 use gpunode_sim::stage::Daemon;
 
 use crate::{
@@ -16,6 +16,7 @@ SlurmUser=root
 StateSaveLocation=/var/lib/slurm/slurmctld
 SlurmdSpoolDir=/var/lib/slurm/slurmd
 SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
 SlurmctldLogFile=/var/log/slurm/slurmctld.log
 SlurmdLogFile=/var/log/slurm/slurmd.log
 ProctrackType=proctrack/linuxproc
@@ -31,7 +32,7 @@ PartitionName=gpu Nodes=ALL Default=YES
 
 /// Counts its calls, so that a test can wait for whole rounds of the daemon.
 const SCONTROL: &str = "#!/bin/sh
-echo \"$1\" >>/var/log/slurm/calls
+echo \"$1 $2\" >>/var/log/slurm/calls
 exec /usr/bin/scontrol \"$@\"
 ";
 
@@ -80,8 +81,16 @@ impl Cluster {
         (cluster, daemon)
     }
 
-    /// `settings` are more keys of `[scheduler]`.
     pub(crate) fn start_all(&self, settings: &str) -> Daemon {
+        self.set_up_link(settings);
+        self.start_controller();
+        let daemon = self.start();
+        self.start_slurmd();
+        daemon
+    }
+
+    /// `settings` are more keys of `[scheduler]`.
+    pub(crate) fn set_up_link(&self, settings: &str) {
         fs::create_dir("/opt/slurm").unwrap();
         install("/opt/slurm/scontrol", SCONTROL);
         std::os::unix::fs::symlink("/usr/bin/squeue", "/opt/slurm/squeue").unwrap();
@@ -93,10 +102,6 @@ impl Cluster {
             check-timeout = '50s'";
         self.drop_in("30-usual", usual).unwrap();
         self.configure(&format!("[scheduler]\n{settings}"));
-        self.start_controller();
-        let daemon = self.start();
-        self.start_slurmd();
-        daemon
     }
 
     pub(crate) fn start_controller(&self) {
@@ -116,6 +121,12 @@ impl Cluster {
         self.wait_for_state("idle|");
     }
 
+    pub(crate) fn stop_slurmd(&self) {
+        output_of(
+            "pid=$(cat /run/slurmd.pid) && kill $pid && while [ -e /proc/$pid/exe ]; do sleep 0.1; done",
+        );
+    }
+
     /// `STATE|REASON`, from another command than the one that the daemon reads.
     const STATE: &str = "sinfo --noheader --Node --nodes=gn017 --format='=%T|%E'";
 
@@ -126,20 +137,21 @@ impl Cluster {
 
     /// The state once the daemon has had a whole round in which to change it.
     pub(crate) fn settled_state(&self) -> String {
-        let enough = self.calls("show") + 3;
-        wait_until("more rounds", || self.calls("show") >= enough);
+        let enough = self.calls("show node") + 3;
+        wait_until("more rounds", || self.calls("show node") >= enough);
         // A star says that the node has yet to answer after a change.
         output_of(Self::STATE)[1..].replace("*|", "|")
     }
 
-    /// How often gpunode has run this verb of `scontrol`.
-    pub(crate) fn calls(&self, verb: &str) -> usize {
+    /// How often gpunode has run `scontrol` with arguments that start so.
+    pub(crate) fn calls(&self, start: &str) -> usize {
         let calls = fs::read_to_string("/var/log/slurm/calls").unwrap_or_default();
-        calls.lines().filter(|&call| call == verb).count()
+        calls.lines().filter(|call| call.starts_with(start)).count()
     }
 
-    pub(crate) fn node_state(&self) -> NodeState {
-        output::slurm_node(&output_of("scontrol show node gn017"), "gn017").unwrap()
+    pub(crate) fn is_drained(&self) -> bool {
+        let node = Node::parse(&output_of("scontrol show node gn017"), "gn017");
+        node.unwrap().has(Flag::Drain)
     }
 
     #[track_caller]

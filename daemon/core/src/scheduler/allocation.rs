@@ -12,11 +12,12 @@ const JOB_ID_LIMIT: usize = 100;
 /// The id of the `scheduler` job whose variables these are, in a form fit for a file name.
 pub fn job_id(scheduler: Kind, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let (job, task) = match scheduler {
-        Kind::None => return None,
         Kind::Slurm => ("SLURM_JOB_ID", None),
         Kind::Pbs => ("PBS_JOBID", None),
         Kind::Lsf => ("LSB_JOBID", Some("LSB_JOBINDEX")),
         Kind::GridEngine => ("JOB_ID", Some("SGE_TASK_ID")),
+        // It has no prolog.
+        _ => return None,
     };
     let mut id = variable(job).filter(|id| !id.is_empty())?;
     // The tasks of an array share its id. Outside one, the task is 0 or "undefined".

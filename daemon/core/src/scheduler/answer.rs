@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, OnUnknown, PREFIX};
 use crate::{
     gpu::Gpu,
-    report::{Report, Verdict},
     text::{one_line, shorten},
     time::Moment,
+    verdict::{DrainedBy, Verdict},
 };
 
 /// node-problem-detector's default `max_output_length`, less the line end.
@@ -44,18 +44,14 @@ pub struct Standing {
     pub verdict: Verdict,
     pub reason: String,
     #[serde(default)]
+    pub drained_by: Vec<DrainedBy>,
+    #[serde(default)]
     pub gpus: Vec<Gpu>,
+    /// The daemon has yet to look at the node, so the verdict is about to change.
+    #[serde(default)]
+    pub first_look_pending: bool,
     pub boot_id: Option<String>,
     pub expires_uptime: Option<u64>,
-}
-
-impl From<Report> for Standing {
-    fn from(report: Report) -> Self {
-        Self {
-            gpus: report.gpus,
-            ..Self::new(report.verdict, report.reason)
-        }
-    }
 }
 
 impl Standing {
@@ -81,6 +77,11 @@ impl Standing {
             Verdict::Drained => false,
             Verdict::Unknown => on_unknown == OnUnknown::Admit,
         }
+    }
+
+    /// Whether the node is out for longer than it takes to finish a test or to look again.
+    pub(super) fn is_lasting_drain(&self) -> bool {
+        self.verdict == Verdict::Drained && self.drained_by != [DrainedBy::Test]
     }
 
     fn plain_reason(&self) -> String {
@@ -140,12 +141,22 @@ impl Hook {
                 (3, shorten(&standing.line(), NPD_LIMIT))
             }
             Self::Npd => (refused, shorten(&standing.line(), NPD_LIMIT)),
+            Self::Nhc => (refused, safe_for_eval(&standing.line())),
             Self::Nagios => plugin_output(standing),
             _ => (refused, standing.line()),
         };
         let text = text.lines().flat_map(|line| [line, "\n"]).collect();
         Answer { status, text }
     }
+}
+
+/// NHC puts a check's message between quotes and evals that. Escapes would suit only one kind of
+/// quote, so whatever is special between either kind is replaced.
+fn safe_for_eval(line: &str) -> String {
+    line.replace(['\'', '`'], "\u{2019}")
+        .replace('"', "\u{201d}")
+        .replace('\\', "/")
+        .replace('$', "_")
 }
 
 fn class_ad(standing: &Standing, admits: bool) -> String {

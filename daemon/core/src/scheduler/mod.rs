@@ -5,6 +5,7 @@ mod answer;
 mod decision;
 pub mod output;
 mod settings;
+pub mod slurm;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use allocation::{Allocation, job_id, visible_to_job};
 pub use answer::{Answer, Hook, Standing};
-pub use decision::{Action, Hold, NodeState, Refusal, decide};
+pub use decision::{Action, Boot, Hold, NodeState, ReasonForm, decide, has_our_prefix};
 pub use settings::{GpuOrder, OnUnknown, Settings, is_node_name};
 
 use crate::pci::PciAddress;
@@ -44,6 +45,12 @@ pub struct View {
     pub drained_and_empty: bool,
     /// Why the last read or update failed.
     pub trouble: Option<String>,
+    /// Whether a drain or an undrain has to wait until the scheduler has heard from this boot.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_registration: bool,
+    /// Whether the reason reads like gpunode's, though someone else keeps the node out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reason_misleads: bool,
     /// What an admin has to mend in the scheduler, ending with the command. It degrades the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,

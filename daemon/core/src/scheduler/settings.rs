@@ -8,7 +8,7 @@ use super::Kind;
 use crate::time::Period;
 
 words! {
-    /// What a hook does with a job when gpunode itself could not look.
+    /// What the hooks and the scheduler do with jobs when gpunode itself could not look.
     pub enum OnUnknown {
         Admit = "admit",
         Refuse = "refuse",
@@ -34,6 +34,8 @@ pub struct Settings {
     pub node_name: Option<String>,
     /// Where the scheduler's commands are. Unset: on the search path.
     pub bin_dir: Option<PathBuf>,
+    /// Who runs the scheduler's commands. Unset: the daemon's own user.
+    pub run_as: Option<String>,
     /// How often the node's state is read while the verdict stays the same.
     pub interval: Period,
     pub command_timeout: Period,
@@ -55,6 +57,7 @@ impl Default for Settings {
             on_unknown: OnUnknown::Admit,
             node_name: None,
             bin_dir: None,
+            run_as: None,
             interval: Period::minutes(1),
             command_timeout: Period::seconds(30),
             gpu_order: GpuOrder::PciOrMinor,
@@ -87,6 +90,13 @@ impl Settings {
             return Err(
                 "scheduler.node-name: must name one node, in letters, digits, dots, - and _".into(),
             );
+        }
+        if self
+            .run_as
+            .as_ref()
+            .is_some_and(|user| user.trim().is_empty())
+        {
+            return Err("scheduler.run-as: must name a user".into());
         }
         if self.bin_dir.as_ref().is_some_and(|path| path.is_relative()) {
             return Err("scheduler.bin-dir: must be an absolute path, starting with /".into());

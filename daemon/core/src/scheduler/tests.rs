@@ -2,208 +2,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{
-    output::{Disabled, Queues, lsf_host, pbs_node, slurm_node},
-    *,
-};
-use crate::{gpu::Gpu, report::Verdict, time::Moment};
-
-const FAULT: &str = "xid79 0000:3b:00 reboot";
-const STAMP: i64 = 1_700_000_000;
-
-fn at(offset: i64) -> Timestamp {
-    Timestamp::from_second(STAMP + offset).unwrap()
-}
-
-fn slurm(state: &str, reason: &str) -> NodeState {
-    let reason = match reason {
-        "" => String::new(),
-        text => format!("   Reason={text} [root@{STAMP}]\n"),
-    };
-    let output = format!(
-        "NodeName=gn1 Arch=x86_64\n   Gres=gpu:2\n   State={state} ThreadsPerCore=1\n   CapWatts=n/a\n{reason}"
-    );
-    slurm_node(&output, "gn1").unwrap()
-}
-
-/// What a fault does, and what its repair does.
-fn actions(kind: Kind, node: &NodeState, refusal: Option<Refusal>) -> [Option<Action>; 2] {
-    let act = |verdict| decide(kind, &Standing::new(verdict, FAULT), node, refusal);
-    assert_eq!(act(Verdict::Unknown), None);
-    assert_eq!(act(Verdict::Degraded), act(Verdict::Healthy));
-    [act(Verdict::Drained), act(Verdict::Healthy)]
-}
-
-fn drain() -> Option<Action> {
-    Some(Action::Drain(format!("gpunode: {FAULT}")))
-}
-
-const UNDRAIN: Option<Action> = Some(Action::Undrain);
-
-#[test]
-fn slurm_is_changed_only_where_nobody_else_holds_the_node() {
-    let ours = format!("gpunode: {FAULT}");
-    for (state, reason, expected) in [
-        ("IDLE", "", [drain(), None]),
-        ("MIXED+SOME_NEW_FLAG", "", [drain(), None]),
-        ("IDLE+NOT_RESPONDING", &ours, [drain(), None]),
-        ("IDLE+DRAIN", &ours, [None, UNDRAIN]),
-        ("DOWN+DRAIN", &ours, [None, UNDRAIN]),
-        (
-            "MIXED+DRAIN",
-            "gpunode: boot test pending",
-            [drain(), UNDRAIN],
-        ),
-        ("IDLE+DRAIN", "fan, see gpunode: status", [None, None]),
-        ("IDLE+DRAIN", "Prolog error", [None, None]),
-        ("IDLE+DRAIN", "", [None, None]),
-        ("DOWN", &ours, [None, None]),
-        ("DOWN*", "Not responding", [None, None]),
-        ("IDLE+FAIL", "disk", [None, None]),
-        ("IDLE+DRAIN+REBOOT_REQUESTED", &ours, [None, None]),
-        ("IDLE+DRAIN+INVALID_REG", &ours, [None, None]),
-    ] {
-        let node = slurm(state, reason);
-        assert_eq!(
-            actions(Kind::Slurm, &node, None),
-            expected,
-            "{state} {reason}"
-        );
-    }
-}
-
-#[test]
-fn a_prolog_error_is_ours_only_if_our_refusal_came_with_it() {
-    let node = slurm("IDLE+DRAIN", "Prolog error");
-    let refused = |offset| actions(Kind::Slurm, &node, Some(Refusal(at(offset))));
-    assert_eq!(refused(-1), [drain(), UNDRAIN]);
-    assert_eq!(refused(-3600), [None, None]);
-    let admins = slurm("IDLE+DRAIN", "fan");
-    assert_eq!(
-        actions(Kind::Slurm, &admins, Some(Refusal(at(0)))),
-        [None, None]
-    );
-
-    let refusal = Refusal(at(0));
-    assert!(!refusal.is_spent(Hold::Nobody, at(1)));
-    assert!(refusal.is_spent(Hold::Nobody, at(11)));
-    assert!(!refusal.is_spent(node.hold, at(86_400)));
-}
-
-#[test]
-fn lines_forged_in_a_reason_or_the_wrong_node_are_not_believed() {
-    let output = "NodeName=gn1\n   State=IDLE+DRAIN X=1\n   Reason=fan [root@1]\n   State=IDLE\n   Reason=gpunode: x\n";
-    assert_eq!(slurm_node(output, "gn1").unwrap().hold, Hold::Theirs);
-    assert_eq!(slurm_node(output, "gn10"), None);
-    assert_eq!(slurm_node("Node gn1 not found\n", "gn1"), None);
-}
-
-#[test]
-fn a_node_is_empty_only_once_its_last_job_has_completed() {
-    for (state, expected) in [
-        ("IDLE+DRAIN", true),
-        ("IDLE+COMPLETING+DRAIN", false),
-        ("MIXED+DRAIN", false),
-        ("IDLE", false),
-        ("DOWN", false),
-    ] {
-        let view = slurm(state, "fan").view(Kind::Slurm);
-        assert_eq!(view.drained_and_empty, expected, "{state}");
-    }
-}
-
-#[test]
-fn a_reason_reads_back_as_written_so_that_it_is_written_once() {
-    let standing = Standing::new(Verdict::Drained, "fan \"B\" é [x@1]\nState=IDLE \"");
-    let Some(Action::Drain(reason)) = decide(Kind::Slurm, &standing, &slurm("IDLE", ""), None)
-    else {
-        panic!("no drain");
-    };
-    assert_eq!(reason, "gpunode: fan 'B' é [x@1] State=IDLE '");
-    let drained = slurm("IDLE+DRAIN", &reason);
-    assert_eq!(decide(Kind::Slurm, &standing, &drained, None), None);
-}
-
-#[test]
-fn pbs_keeps_an_admins_offline_and_loses_our_leftover_comment() {
-    let ours = format!("     comment = gpunode: {FAULT}\n");
-    for (state, comment, expected) in [
-        ("job-busy", "", [drain(), None]),
-        ("offline,job-busy", &ours, [None, UNDRAIN]),
-        ("free", &ours, [drain(), UNDRAIN]),
-        ("offline", "", [None, None]),
-        ("offline", "     comment = fan\n", [None, None]),
-        ("state-unknown,down", "", [None, None]),
-        ("<various>", "", [None, None]),
-    ] {
-        let node = pbs_node(&format!(
-            "gn1\n     Mom = gn1\n     state = {state}\n{comment}"
-        ))
-        .unwrap();
-        assert_eq!(
-            actions(Kind::Pbs, &node, None),
-            expected,
-            "{state} {comment}"
-        );
-    }
-    let busy = pbs_node("gn1\n     state = free\n     jobs = 7.head/0\n").unwrap();
-    assert!(!busy.empty);
-    let long = Standing::new(Verdict::Drained, "é".repeat(100));
-    assert!(
-        matches!(decide(Kind::Pbs, &long, &busy, None), Some(Action::Drain(text)) if text.len() <= 80)
-    );
-}
-
-#[test]
-fn lsf_opens_only_a_host_that_we_closed() {
-    let ours = format!("gpunode: {FAULT}");
-    for (status, comment, expected) in [
-        ("ok", "", [drain(), None]),
-        ("closed_Full", "", [drain(), None]),
-        ("closed_Adm", &ours, [None, UNDRAIN]),
-        ("closed_Adm", "fan", [None, None]),
-        ("unavail", "", [None, None]),
-    ] {
-        let output = format!(
-            "HOST  gn1\nSTATUS  CPUF  JL/U  MAX  NJOBS  RUN\n{status}  1.00  -  2  1  1\n\n ADMIN ACTION COMMENT: \"{comment}\"\n"
-        );
-        let node = lsf_host(&output).unwrap();
-        assert!(!node.empty);
-        assert_eq!(
-            actions(Kind::Lsf, &node, None),
-            expected,
-            "{status} {comment}"
-        );
-    }
-}
-
-#[test]
-fn grid_engine_queues_are_ours_only_by_our_record() {
-    let read = |first: &str, second: &str| {
-        let output = format!(
-            "queuename  qtype resv/used/tot. load_avg arch  states\n-----\n\
-             a.q@gn1  BIP  0/0/8  0.10  lx-amd64  {first}\n-----\n\
-             b.q@gn1  BIP  0/1/8  0.10  lx-amd64  {second}\n  7 0.5 x@y user r 01/01/2026 10:00:00 1\n"
-        );
-        Queues::read(&output).unwrap()
-    };
-    let ours = Disabled {
-        reason: format!("gpunode: {FAULT}"),
-        queues: ["a.q@gn1".to_owned()].into(),
-    };
-    let none = Disabled::default();
-    for (first, second, record, expected) in [
-        ("a", "d", &none, [drain(), None]),
-        ("d", "ad", &none, [None, None]),
-        ("d", "d", &ours, [None, UNDRAIN]),
-        ("d", "", &ours, [drain(), UNDRAIN]),
-    ] {
-        let node = read(first, second).state(record);
-        assert!(!node.empty);
-        assert_eq!(actions(Kind::GridEngine, &node, None), expected);
-    }
-    assert_eq!(Queues::read(""), None);
-}
+use super::*;
+use crate::{gpu::Gpu, time::Moment, verdict::Verdict};
 
 /// Four GPUs whose first two minors are swapped.
 fn gpus() -> Vec<Gpu> {
@@ -357,6 +157,11 @@ fn a_reason_cannot_break_out_of_its_callers_format() {
         text(Hook::Nagios, &standing),
         "GPUNODE CRITICAL - a/b \"c\" START = true\\ | gpus=1 gpu0_celsius=40\n"
     );
+    standing.reason = "3's \"a\" $(b) `c` \\\nd".into();
+    assert_eq!(
+        text(Hook::Nhc, &standing),
+        "gpunode: 3’s ”a” _(b) ’c’ / d\n"
+    );
     standing.reason = "é".repeat(5000);
     standing.gpus = vec![standing.gpus[0].clone(); 100];
     assert!(text(Hook::Npd, &standing).len() <= 80);
@@ -371,7 +176,7 @@ fn a_snapshot_is_fresh_only_in_its_own_boot_and_time() {
         ..Standing::default()
     };
     let after = |seconds| Moment {
-        wall: at(0),
+        wall: Timestamp::UNIX_EPOCH,
         uptime: Duration::from_secs(seconds),
     };
     assert!(snapshot.is_fresh(Some("a"), after(59)));

@@ -1,21 +1,30 @@
 //! Runs a scheduler's commands.
 
+use std::{io, os::unix::process::CommandExt};
+
 use anyhow::{Context as _, Result, bail, ensure};
 use gpunode_core::scheduler::is_node_name;
+use nix::unistd::{Uid, User};
 
-use crate::{Context, Stop, os::command};
+use crate::{
+    Context, Stop,
+    os::{command, users::user_name},
+};
 
 /// The variables by which the commands find their cluster.
 const INHERITED: &[&str] = &["SLURM_CONF", "PBS_CONF", "LSF_", "SGE_"];
 /// These make the output fit for parsing.
 const FORMATS: [(&str, &str); 2] = [("SLURM_TIME_FORMAT", "%s"), ("SGE_LONG_QNAMES", "200")];
 
-pub(super) struct Commands<'a>(pub &'a Context);
+#[derive(Clone, Copy)]
+pub(super) struct Commands<'a> {
+    pub context: &'a Context,
+}
 
 impl Commands<'_> {
     /// What `program` prints, if it succeeds.
     pub(super) fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
-        let settings = &self.0.config.scheduler;
+        let settings = &self.context.config.scheduler;
         let inherited = std::env::vars_os().filter(|(name, _)| {
             INHERITED
                 .iter()
@@ -28,6 +37,11 @@ impl Commands<'_> {
             .envs(inherited)
             .envs(&settings.environment)
             .envs(FORMATS);
+        if let Some(name) = &settings.run_as {
+            let user = User::from_name(name)?
+                .with_context(|| format!("scheduler.run-as: there is no user {name:?}"))?;
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
         let limit = settings.command_timeout;
         let finished = command::run(&mut command, limit.0, &Stop::default())
             .with_context(|| format!("cannot run {program} (is scheduler.bin-dir right?)"))?;
@@ -49,12 +63,24 @@ impl Commands<'_> {
         parse(&output).with_context(|| format!("{program} did not describe this node: {output:?}"))
     }
 
+    /// The user that runs the commands.
+    pub(super) fn user(&self) -> String {
+        let configured = self.context.config.scheduler.run_as.clone();
+        configured.unwrap_or_else(|| user_name(Uid::effective().as_raw()))
+    }
+
     pub(super) fn node(&self) -> Result<String> {
-        let name = super::node_name(self.0)?;
+        let name = node_name(self.context)?;
         ensure!(
             is_node_name(&name),
             "{name:?} is no node name; set scheduler.node-name"
         );
         Ok(name)
     }
+}
+
+/// The configured name of the node, or else the host name.
+pub(crate) fn node_name(context: &Context) -> io::Result<String> {
+    let configured = context.config.scheduler.node_name.clone();
+    configured.map_or_else(|| context.platform.host_name(), Ok)
 }

@@ -1,0 +1,21 @@
+//! What a scheduler's module has to provide.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use gpunode_core::scheduler::NodeState;
+
+/// One scheduler's commands for this node. A driver lasts for one round, and each change follows
+/// a [`Driver::read`]. A state that it does not understand is someone else's.
+pub(super) trait Driver {
+    fn read(&mut self) -> Result<NodeState>;
+
+    fn drain(&mut self, reason: &str) -> Result<()>;
+
+    fn undrain(&mut self) -> Result<()>;
+
+    /// The ids of all jobs on the node; `None` if there is no telling.
+    fn jobs(&mut self, node: &NodeState) -> Result<Option<BTreeSet<String>>> {
+        Ok(node.empty.then(BTreeSet::new))
+    }
+}
