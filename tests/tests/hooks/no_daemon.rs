@@ -2,12 +2,13 @@
 
 use std::{fs, thread};
 
-use gpunode_core::report::Report;
+use gpunode_core::report::{Report, Verdict};
 use rustix::process::Signal;
 
 use crate::rig::Rig;
 
 const OWN_WORD: &str = "(gpunoded is not running)";
+const NO_LOG: &str = "kernel-log: not read";
 
 /// Check-timeout is so long that a loaded machine does not run into it.
 fn rig() -> Rig {
@@ -63,6 +64,39 @@ fn a_standing_drain_outlives_the_daemon_and_the_boot() {
 }
 
 #[test]
+fn the_unread_kernel_log_degrades_a_node_and_makes_it_unknown_once_a_daemon_has_run() {
+    let rig = rig();
+    rig.configure("scheduler.on-unknown = 'refuse'");
+    rig.slurm_prolog("7", "0")
+        .exits(0)
+        .says(&format!("degraded: {NO_LOG}"));
+
+    rig.start().end(Signal::TERM).unwrap();
+    let unknown = format!("unknown: {NO_LOG}");
+    rig.slurm_prolog("8", "0").exits(1).says(&unknown);
+    rig.configure("");
+    rig.slurm_prolog("8", "0").exits(0).says(&unknown);
+}
+
+#[test]
+fn the_test_that_a_clear_owes_keeps_jobs_out_until_a_daemon_has_run_it() {
+    let rig = rig();
+    let daemon = rig.start();
+    // Its claim holds the test up.
+    rig.slurm_prolog("7", "0,1").exits(0);
+    rig.node.log_xid(0, 79, "fallen off the bus").unwrap();
+    rig.wait_for("the fault", |report| !report.faults.is_empty());
+    rig.ctl(&["clear", "--all"]).exits(0);
+    daemon.end(Signal::TERM).unwrap();
+    rig.slurm_epilog("7").exits(0);
+    rig.slurm_prolog("8", "0").exits(1).says("test pending");
+
+    let _daemon = rig.start();
+    rig.wait_for_verdict(Verdict::Healthy);
+    rig.slurm_prolog("8", "0").exits(0);
+}
+
+#[test]
 fn a_daemon_that_is_stopped_takes_its_word_back_at_once() {
     let rig = rig();
     let daemon = rig.start();
@@ -95,7 +129,7 @@ fn hooks_that_come_at_once_check_one_at_a_time() {
     rig.configure(&format!("monitor.site-checks.own.command = {command:?}"));
     thread::scope(|scope| {
         for _ in 0..6 {
-            scope.spawn(|| rig.hook("nagios").exits(0));
+            scope.spawn(|| rig.hook("nagios").exits(1).says(NO_LOG));
         }
     });
     assert_ne!(rig.text_of("/sim/checks"), "");
@@ -123,7 +157,7 @@ fn a_bad_config_is_unknown_but_hides_neither_a_drain_nor_the_sites_policy() {
 #[ignore = "needs root"]
 fn an_unprivileged_hook_checks_for_itself_and_sees_a_standing_drain() {
     let rig = rig();
-    rig.hook_as_nobody("nagios", &[]).exits(0).says(OWN_WORD);
+    rig.hook_as_nobody("nagios", &[]).exits(1).says(OWN_WORD);
 
     let daemon = rig.start();
     rig.ctl(&["drain", "--reason", "fan"]).exits(0);

@@ -160,6 +160,8 @@ fn the_first_prolog_turns_the_schedule_on_and_an_interrupted_test_runs_again() {
     rig.node.install_libraries("590.1").unwrap();
     rig.node.install_module("590.1").unwrap();
     rig.node.load_driver("590.1").unwrap();
+    // On a node that takes no jobs yet, the test would run at once, out of service.
+    rig.node.start_process("slurmd", &[]).unwrap();
     let _daemon = rig.start();
     rig.ctl(&["jobs"]).says("no prolog has run here");
     assert!(rig.worker(0).is_none());
