@@ -128,7 +128,7 @@ impl<'a> Exact<'a> {
         let mut mismatch = Mismatch {
             shape: Some(self.shape),
             ..Mismatch::new(format!(
-                "wrong exact product ({} impossible elements, {} wrong row checksums)",
+                "wrong exact product (impossible elements: {}, wrong row checksums: {})",
                 tally.wrong,
                 wrong_rows().count()
             ))
@@ -195,7 +195,7 @@ pub(super) fn verify_rotated(
         shape: Some(shape),
         element: Some((row, column)),
         ..Mismatch::new(format!(
-            "a product and its recomputation on other SMs disagree ({} elements)",
+            "a product and its recomputation on other SMs disagree (differing elements: {})",
             wrong.wrong + rounded.wrong
         ))
     };

@@ -266,7 +266,11 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
         return fail(result, &detail, advice);
     }
     let mut warnings = Vec::from_iter(run.measurement.left_out.iter().map(LeftOut::to_string));
-    if let Some(seconds) = telemetry.lasting_thermal_slowdown() {
+    let shows_the_cooling = !result.name.entry().makes_hot_spots;
+    if let Some(seconds) = telemetry
+        .lasting_thermal_slowdown()
+        .filter(|_| shows_the_cooling)
+    {
         warnings.push(format!(
             "thermal slowdown for {seconds:.0} s: check the cooling"
         ));

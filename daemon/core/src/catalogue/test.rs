@@ -73,6 +73,8 @@ pub struct TestEntry {
     pub exercises: Option<Part>,
     /// Whether a failure that opens no fault is about software that the site does not require.
     pub probes_software: bool,
+    /// Whether it heats one part of the chip more than real work does, so that a sound card may slow down.
+    pub makes_hot_spots: bool,
     /// The rate by which it is compared with siblings, floors and its own past.
     pub rate: Option<RateMetric>,
     pub standard_seconds: f64,
@@ -88,6 +90,7 @@ impl TestEntry {
             profile: Some(Profile::Standard),
             exercises: None,
             probes_software: matches!(stage, Stage::Toolchain | Stage::Mpi),
+            makes_hot_spots: false,
             rate: None,
             standard_seconds,
             named_seconds,
@@ -102,6 +105,13 @@ impl TestEntry {
     const fn exercises(self, part: Part) -> Self {
         Self {
             exercises: Some(part),
+            ..self
+        }
+    }
+
+    const fn making_hot_spots(self) -> Self {
+        Self {
+            makes_hot_spots: true,
             ..self
         }
     }
@@ -172,7 +182,7 @@ tests! {
     GemmFp8 = "gemm-fp8", gemm(0.6, 6.0);
     GemmInt8 = "gemm-int8", gemm(0.6, 6.0).rate(RateMetric::OPERATIONS);
     Sweep = "sweep", kernels(1.0, 0.0, 4.0);
-    Tensor = "tensor", kernels(0.5, 5.0, 17.0).rate(RateMetric::FLOPS);
+    Tensor = "tensor", kernels(0.5, 5.0, 17.0).rate(RateMetric::FLOPS).making_hot_spots();
     Power = "power",
         kernels(LONG_KERNEL_SECONDS, 10.0, 20.0).exercises(Part::Power).rate(RateMetric::FLOPS);
     LongKernel = "long-kernel", kernels(LONG_KERNEL_SECONDS, LONG_KERNEL_SECONDS, 0.0);

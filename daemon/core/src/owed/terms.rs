@@ -62,6 +62,7 @@ impl<'a> Terms<'a> {
             || self.service_proof(),
             |retest| Proof::new(retest.tests, None),
         );
+        let proof = proof.without(|what| self.is_gone(what));
         let cause = Cause::Cleared(fault.name().into());
         let debt = Debt::new(
             fault.subject().clone(),

@@ -143,17 +143,19 @@ fn a_new_uncorrectable_error_fails_even_a_stopped_test_but_an_old_one_does_not()
 
 #[test]
 fn lasting_slowdown_is_judged_by_its_reason() {
-    for (reasons, outcome) in [
-        (0x4, Outcome::Pass),
-        (0x24, Outcome::Warn),
-        (0x88, Outcome::Fail),
+    for (test, reasons, outcome) in [
+        (Test::Power, 0x4, Outcome::Pass),
+        (Test::Power, 0x24, Outcome::Warn),
+        (Test::Power, 0x88, Outcome::Fail),
+        (Test::Tensor, 0x24, Outcome::Pass),
+        (Test::Tensor, 0x88, Outcome::Fail),
     ] {
         let reading = Reading {
             clock_reasons: Some(reasons),
             ..Reading::default()
         };
-        let run = watched(run(Test::Power, None), reading.clone(), reading);
-        assert_eq!(judged(&run).outcome, outcome, "{reasons:#x}");
+        let run = watched(run(test, None), reading.clone(), reading);
+        assert_eq!(judged(&run).outcome, outcome, "{test} {reasons:#x}");
     }
 }
 
