@@ -104,7 +104,14 @@ impl RulesRecord {
                 theirs.history.this_boot = ours.history.this_boot.clone();
             }
         }
-        replace_or_add(&mut self.cards, other.cards, is_same);
+        let is_known = |ours: &SlotRecord| {
+            other
+                .cards
+                .iter()
+                .any(|theirs| theirs.card.pci == ours.card.pci)
+        };
+        self.cards.retain(|ours| !is_known(ours));
+        self.cards.append(&mut other.cards);
         self.cards.sort_by_key(|slot| slot.card.pci);
         self.infiniband_up = other.infiniband_up.or(self.infiniband_up.take());
     }

@@ -54,3 +54,15 @@ fn a_lost_state_gets_back_its_links_and_what_it_owed_without_being_drained() {
     found.adopt(copy.without_drains());
     assert_eq!(found, last);
 }
+
+#[test]
+fn a_backup_does_not_bring_back_a_card_that_has_been_replaced() {
+    let holding = |uuid: &str| -> Records {
+        let card = json!({"uuid": uuid, "pci": "0000:3b:00.0", "name": "H100", "present": true});
+        let slot = json!({"card": card, "accepted": true, "superseded": false, "history": {}});
+        serde_json::from_value(json!({"checks": {"cards": [slot]}})).unwrap()
+    };
+    let mut restored = holding("GPU-old");
+    restored.adopt(holding("GPU-new").standing());
+    assert_eq!(restored, holding("GPU-new"));
+}
