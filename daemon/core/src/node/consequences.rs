@@ -1,10 +1,10 @@
 //! What opens and ends faults and debts, and how each bears on the other.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Effect, Role, State};
 use crate::{
-    catalogue::{Remedy, host_down_id},
+    catalogue::{Remedy, Selection, host_down_id},
     config::Config,
     faults::{Fault, Sighting, Source},
     finding::{Advice, Blame, Check, Clears, Expectation, Subject},
@@ -13,6 +13,7 @@ use crate::{
     owed::{Cause, Debt, Pace, Terms},
     rules::is_removed_site_check,
     runs::{Origin, changes_clocks},
+    scheduler::OnUnknown,
     stored::UnderwayRecord,
 };
 
@@ -137,6 +138,8 @@ impl State {
             .filter_map(|fault| Some((fault.name(), fault.subject(), terms.retest(fault)?)));
         let retests = retests.collect();
         self.owed.follow_faults(retests, pace, self.now.wall);
+        self.owed
+            .follow_blind_spots(self.refusing_blind_spots(), pace, self.now.wall);
 
         let is_cpu_node = self.config.node.expected_gpus == Some(0);
         if let Some(seen) = self
@@ -156,6 +159,27 @@ impl State {
         if self.config.node.observe_only && self.boot.gate_is_open() {
             self.owed.let_jobs_pass(|debt| !debt.cause().is_fault());
         }
+    }
+
+    /// The tests whose `unknown` keeps jobs out. Their next turn may be days away, or never come.
+    fn refusing_blind_spots(&self) -> BTreeMap<Subject, Vec<Selection>> {
+        let mut blind = BTreeMap::<_, Vec<_>>::new();
+        if self.config.scheduler.on_unknown == OnUnknown::Admit {
+            return blind;
+        }
+        for result in self
+            .current_results()
+            .filter(|result| result.is_blind_spot())
+        {
+            let test = Selection::Test(result.name);
+            let has_its_subject = result.subject.gpu.is_some() || !test.needs_gpu();
+            if has_its_subject && !changes_clocks(&[test]) {
+                let tests = blind.entry(result.subject.clone()).or_default();
+                tests.push(test);
+                tests.dedup();
+            }
+        }
+        blind
     }
 
     /// Ends the faults that the config no longer makes, and gives each debt its tests.

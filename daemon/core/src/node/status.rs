@@ -77,7 +77,7 @@ impl State {
         )
     }
 
-    fn current_results(&self) -> impl Iterator<Item = &TestResult> {
+    pub(super) fn current_results(&self) -> impl Iterator<Item = &TestResult> {
         self.results
             .current(|test| self.config.tests.own.lacks(test))
     }

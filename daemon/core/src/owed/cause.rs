@@ -13,6 +13,8 @@ pub(crate) enum Cause {
     NewCard,
     /// From the kernel log.
     Doubt,
+    /// A test could not tell, and `on-unknown` keeps jobs out until it can.
+    NoResult,
     /// A standing fault of this name, which the pass ends.
     Fault(String),
     /// The fault of this name ended when its check passed.
@@ -68,6 +70,7 @@ impl Cause {
             Self::NewDriver => ("new-driver", None),
             Self::NewCard => ("new-card", None),
             Self::Doubt => ("doubt", None),
+            Self::NoResult => ("no-result", None),
             Self::Fault(name) => ("fault", Some(name)),
             Self::Repair(name) => ("repair", Some(name)),
             Self::Cleared(name) => ("cleared", Some(name)),
@@ -85,6 +88,7 @@ impl Cause {
             ("new-driver", None) => Self::NewDriver,
             ("new-card", None) => Self::NewCard,
             ("doubt", None) => Self::Doubt,
+            ("no-result", None) => Self::NoResult,
             ("fault", Some(name)) => Self::Fault(name),
             ("repair", Some(name)) => Self::Repair(name),
             ("cleared", Some(name)) => Self::Cleared(name),
@@ -105,6 +109,7 @@ impl fmt::Display for Cause {
             Self::NewDriver => write!(f, "for a new driver"),
             Self::NewCard => write!(f, "for a new card"),
             Self::Doubt => write!(f, "for a doubt from the kernel log"),
+            Self::NoResult => write!(f, "since it came to no result"),
             Self::Fault(name) => write!(f, "for {name}"),
             Self::Repair(name) => write!(f, "after {name} was mended"),
             Self::Cleared(name) => write!(f, "after {name} was cleared"),

@@ -152,6 +152,9 @@ impl Debt {
             let past_limit = self.inconclusive.saturating_sub(INCONCLUSIVE_LIMIT);
             match (&self.cause, self.jobs_wait) {
                 (Cause::Fault(_), _) => doubled(pace.retest_after, self.tries),
+                (Cause::NoResult, _) => {
+                    doubled(pace.retry_after, self.tries).min(LONGEST_URGENT_WAIT.0)
+                }
                 (_, false) => doubled(pace.retry_after, self.tries - 1),
                 (_, true) if !self.cannot_be_given() => soon(self.tries - 1),
                 (_, true) => doubled(pace.retry_after, past_limit).min(LONGEST_URGENT_WAIT.0),

@@ -9,6 +9,7 @@ use super::{
     debt::{Debt, Pace, Stamp},
 };
 use crate::{
+    catalogue::Selection,
     finding::Subject,
     gpu::{self, Gpu},
     pci::PciAddress,
@@ -119,6 +120,33 @@ impl Owed {
                     self.add(Debt {
                         wait: pace.retest_after,
                         ..debt.holding_jobs(true)
+                    });
+                }
+            }
+        }
+    }
+
+    /// Keeps one debt for each subject of `blind`, which are the tests that could not tell.
+    pub(crate) fn follow_blind_spots(
+        &mut self,
+        blind: BTreeMap<Subject, Vec<Selection>>,
+        pace: Pace,
+        now: Timestamp,
+    ) {
+        let is_its =
+            |debt: &Debt, subject| debt.cause == Cause::NoResult && debt.subject.is(subject);
+        self.debts.retain(|debt| {
+            debt.cause != Cause::NoResult || blind.keys().any(|subject| is_its(debt, subject))
+        });
+        for (subject, tests) in &blind {
+            let proof = Proof::new(tests.clone(), None);
+            match self.debts.iter_mut().find(|debt| is_its(debt, subject)) {
+                Some(debt) => debt.proof = proof,
+                None => {
+                    let debt = Debt::new(subject.clone(), Cause::NoResult, proof, now);
+                    self.add(Debt {
+                        wait: pace.retry_after,
+                        ..debt
                     });
                 }
             }

@@ -30,3 +30,13 @@ fn a_daemon_that_starts_on_it_does_not_spare_it_the_boot_test() {
     state.step(Event::Tick, world.now);
     assert_eq!(state.report().reason, "boot test pending");
 }
+
+#[test]
+fn a_test_that_could_not_tell_is_run_again_although_no_entry_has_it() {
+    let mut world = World::new("scheduler.on-unknown = 'refuse'");
+    world.diag("gemm-fp32", blind);
+    assert_eq!(world.verdict(), Verdict::Unknown);
+    world.live(Period::minutes(10));
+    assert_eq!(world.started, ["gemm-fp32", "gemm-fp32"]);
+    assert_eq!(world.verdict(), Verdict::Healthy);
+}
