@@ -9,7 +9,7 @@ use crate::{
     history::Kind,
     holds::Hold,
     kernel_log,
-    owed::Cause,
+    owed::{Cause, Debt},
     rules::{Occasion, can_accept_link},
     runs::changes_clocks,
     text::{counted, shorten},
@@ -245,11 +245,13 @@ impl State {
         Ok(outcome)
     }
 
-    /// The cards that a fault names, but that are neither here nor among `retired`. One that never
-    /// answered was never in the inventory.
+    /// The cards that a fault, a debt or a result names, but that are neither here nor among
+    /// `retired`. One that never answered was never in the inventory.
     fn unlisted_cards(&self, retired: &[Subject]) -> Vec<Subject> {
         let gpus = self.known_gpus();
         let mut cards = Vec::from_iter(self.faults.all().iter().map(Fault::subject));
+        cards.extend(self.owed.all().iter().map(Debt::subject));
+        cards.extend(self.current_results().map(|result| &result.subject));
         cards.retain(|card| {
             card.gpu.is_some()
                 && !gpus.iter().any(|gpu| gpu.is(card))

@@ -44,3 +44,18 @@ fn an_nvlink_fault_outlasts_a_pass_while_the_other_gpu_is_off_the_bus() {
     world.live(Period::hours(1));
     assert_eq!(world.verdict(), Verdict::Healthy);
 }
+
+#[test]
+fn accepting_the_inventory_forgets_the_results_of_such_a_card_too() {
+    let mut world = World::new("");
+    world.diag("sm", |result| {
+        if result.subject == gpu(1).subject() {
+            blind(result);
+        }
+    });
+    world.sight.gpus[1].uuid = "GPU-new".into();
+    world.sees(&[]);
+    world.command(Command::AcceptInventory).unwrap();
+    let tests = world.state.report().tests;
+    assert!(tests.iter().all(|result| result.outcome == Outcome::Pass));
+}
