@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Length, Proof};
+use super::{Length, Proof, is_joint};
 use crate::{
     burn::steps,
     catalogue::{Part, Profile, Selection, Test},
@@ -137,6 +137,9 @@ impl Proof {
             own.filter(|result| self.includes(result.name)).collect()
         };
         let results = results_on(gpu);
+        if self.has_nothing_to_test(scene) {
+            return !results.is_empty() && !results.iter().any(|result| self.is_spoilt_by(result));
+        }
         let done = || results.iter().filter(|result| result.ran());
         let needed = match self.length {
             Length::AtLeast(each) => (each.0 * gpu.turns()).as_secs_f64(),
@@ -175,6 +178,13 @@ impl Proof {
             && exercised
             && peers.iter().all(|peer| copied(peer))
             && compared
+    }
+
+    /// Tests between GPUs can only be skipped on a node that has one. A failed test stays owed.
+    fn has_nothing_to_test(&self, scene: Scene<'_>) -> bool {
+        scene.seen.gpus.len() == 1
+            && self.tests.iter().all(is_joint)
+            && !matches!(self.length, Length::AtLeast(_))
     }
 
     fn is_spoilt_by(&self, result: &TestResult) -> bool {

@@ -84,7 +84,6 @@ impl Proof {
     }
 
     fn needs_peers(&self) -> bool {
-        let is_joint = |what: &Selection| matches!(what, Selection::Test(test) if test.entry().stage == Stage::AllGpus);
         self.part == Some(Part::Nvlink) || self.tests.iter().any(is_joint)
     }
 
@@ -102,6 +101,10 @@ impl Proof {
             ..RunRequest::default()
         }
     }
+}
+
+fn is_joint(what: &Selection) -> bool {
+    matches!(what, Selection::Test(test) if test.entry().stage == Stage::AllGpus)
 }
 
 /// Its tests, as they follow `gpunodectl diag`.

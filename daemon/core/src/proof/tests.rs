@@ -81,3 +81,15 @@ fn a_part_in_doubt_adds_the_test_that_exercises_it() {
         ["quick", "quick", "quick power", "quick pcie", "quick peer"]
     );
 }
+
+#[test]
+fn a_lone_gpu_cannot_owe_a_copy_to_another() {
+    let skipped = TestResult {
+        name: Test::Peer,
+        ..result("GPU-a", Outcome::Skipped)
+    };
+    let mut proof = Proof::new(vec![Selection::Test(Test::Peer)], None);
+    assert_eq!(judge(&proof, "peer", skipped.clone()), Attempt::Passed);
+    proof.length = Length::AtLeast(Period::default());
+    assert_eq!(judge(&proof, "peer", skipped), Attempt::Inconclusive);
+}
