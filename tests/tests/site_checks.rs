@@ -120,3 +120,11 @@ fn a_check_that_runs_and_exits_2_fails_and_config_check_neither_runs_it_nor_warn
     assert_eq!(rig.check(1).failures().len(), FAILING.len());
     assert!(ran.exists());
 }
+
+#[test]
+fn a_script_that_is_missing_or_broken_further_in_is_unknown() {
+    let commands = ["true && . DIR/absent", "true && DIR/unclosed"];
+    let report = rig_with(commands).unwrap().check(3);
+    report.shows("site-0", Node, Outcome::Unknown, "absent");
+    report.shows("site-1", Node, Outcome::Unknown, "Syntax error");
+}

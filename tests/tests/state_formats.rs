@@ -131,6 +131,25 @@ fn format_1_migrates_with_every_kind_of_fault_and_the_old_file_is_kept() {
 }
 
 #[test]
+fn a_wrong_answer_of_format_1_waits_for_an_operator_whatever_its_remedy() {
+    let rig = node_with(
+        8,
+        &BUSY.replace(r#""remedy":"rma""#, r#""remedy":"inspect""#),
+    );
+    let _daemon = rig.start();
+    let report = rig.status();
+    assert_eq!(
+        report.reason.split(" (").next(),
+        Some("gemm-fp64 0000:5d:00 inspect")
+    );
+    assert!(
+        fault(&report, "gemm-fp64-0000:5d:00")
+            .clears
+            .contains("may be luck")
+    );
+}
+
+#[test]
 fn a_test_that_this_release_does_not_know_drains_nothing_and_is_carried_along() {
     let sound = "DELETE FROM state WHERE part IN ('faults', 'drain', 'kernel_log', 'verdict');";
     let rig = node_with(2, &(QUIET.replace("gemm-fp64", "gemm-fp4-newer") + sound));

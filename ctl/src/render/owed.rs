@@ -2,15 +2,18 @@
 
 use gpunode_core::report::{OwedReport, Report};
 
-/// One block for each test and cause, however many GPUs owe it.
+/// One block for each test, cause and next step, however many GPUs owe it.
 pub(super) fn lines(report: &Report) -> String {
     // A fault says itself what clears it.
     let is_retest = |owed: &OwedReport| report.faults.iter().any(|fault| fault.id == owed.id);
     let mut owed = Vec::from_iter(report.owed.iter().filter(|owed| !is_retest(owed)));
-    owed.sort_by_key(|owed| (!owed.awaited, &owed.summary));
-    let groups =
-        owed.chunk_by(|one, next| (one.awaited, &one.summary) == (next.awaited, &next.summary));
+    owed.sort_by_key(|owed| key(owed));
+    let groups = owed.chunk_by(|one, next| key(one) == key(next));
     groups.map(|group| block(group, report)).collect()
+}
+
+fn key(owed: &OwedReport) -> (bool, &str, &str) {
+    (!owed.awaited, &owed.summary, &owed.next)
 }
 
 fn block(group: &[&OwedReport], report: &Report) -> String {

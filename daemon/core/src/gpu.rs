@@ -52,7 +52,15 @@ pub struct Readings {
     pub nvlinks_active: Option<u32>,
     pub ecc_mode: Option<bool>,
     pub persistence_mode: Option<bool>,
-    pub compute_mode: Option<String>,
+    pub compute_mode: Option<ComputeMode>,
+}
+
+words! {
+    pub enum ComputeMode {
+        Default = "default",
+        ExclusiveProcess = "exclusive-process",
+        Prohibited = "prohibited",
+    }
 }
 
 impl Gpu {
@@ -78,9 +86,10 @@ impl Gpu {
         }
     }
 
-    /// With MIG on and no instance, a GPU runs neither a test nor a job.
+    /// With MIG on and no instance, or with computing prohibited, a GPU runs neither a test nor a job.
     pub fn can_be_tested(&self) -> bool {
         self.present
+            && self.readings.compute_mode != Some(ComputeMode::Prohibited)
             && self
                 .mig_instances
                 .as_ref()

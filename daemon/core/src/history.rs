@@ -24,7 +24,7 @@ words! {
         Fault = "fault",
         Cleared = "cleared",
         Warning = "warning",
-        /// A proof became owed, or was given or waived.
+        /// A proof became owed, or was waived.
         Proof = "proof",
         /// A run began or ended. The word is from the released interface.
         Run = "job",
@@ -41,5 +41,11 @@ impl Entry {
     /// `None` for a kind from a newer release.
     pub fn kind(&self) -> Option<Kind> {
         self.kind.parse().ok()
+    }
+
+    /// The id of the fault that it opened, with which its message starts.
+    pub fn fault_id(&self) -> Option<&str> {
+        let (id, _) = self.message.split_once(": ")?;
+        (self.kind() == Some(Kind::Fault)).then_some(id)
     }
 }

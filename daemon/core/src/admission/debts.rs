@@ -9,7 +9,7 @@ pub(crate) enum Standing {
     Awaited,
     /// Jobs should wait for it, but gpunode cannot give it. `on-unknown` decides.
     CannotBeGiven,
-    /// Jobs need not wait for it, its card is away, or a fault or a pause has to end first.
+    /// Jobs need not wait for it, its card is away or runs nothing, or a fault or a pause has to end first.
     Dormant,
 }
 
@@ -39,7 +39,10 @@ impl Grounds<'_> {
             return Standing::Awaited;
         };
         if seen.driver_answers {
-            let is_here = seen.gpus_of(debt.subject()).iter().any(|gpu| gpu.present);
+            let is_here = seen
+                .gpus_of(debt.subject())
+                .iter()
+                .any(|gpu| gpu.can_be_tested());
             return if is_here {
                 Standing::Awaited
             } else {

@@ -20,6 +20,8 @@ use crate::{
 pub(crate) struct FaultBook {
     standing: Vec<Fault>,
     recent: Vec<Occurrence>,
+    /// Those that waited for an operator when their card left.
+    retired: Vec<Fault>,
 }
 
 #[derive(Debug, Clone)]
@@ -35,6 +37,8 @@ pub(crate) struct Sighting<'a> {
     pub source: Source,
     pub boot_id: &'a str,
     pub time: Timestamp,
+    /// Every GPU has lost its links at once, as when a switch outside the node reboots.
+    pub is_fabric_outage: bool,
 }
 
 impl Failures for FaultBook {
@@ -54,10 +58,6 @@ impl FaultBook {
         self.standing
             .iter()
             .filter(|fault| fault.source != Source::Drill)
-    }
-
-    pub(crate) fn stands(&self, check: &Check) -> bool {
-        self.standing.iter().any(|fault| fault.is_about(check))
     }
 
     pub(crate) fn has_from(&self, source: Source) -> bool {
@@ -96,7 +96,7 @@ impl FaultBook {
         };
         fault.update(check, advice);
         seen.boot_id.clone_into(&mut fault.boot_id);
-        if fault.repeats_matter() && (known.is_none() || came_back) {
+        if fault.repeats_matter() && !seen.is_fabric_outage && (known.is_none() || came_back) {
             let window = settings.repeat_window.0;
             self.recent
                 .retain(|past| later(past.time, window) > seen.time);
@@ -134,6 +134,33 @@ impl FaultBook {
         self.standing.extract_if(.., |fault| ends(fault)).collect()
     }
 
+    /// Ends the faults of a card that has left, and returns them.
+    pub(crate) fn retire(&mut self, card: &Subject, settings: &Settings) -> Vec<Fault> {
+        let ended = self.end(|fault| card.is(&fault.subject));
+        let is_lasting = |fault: &&Fault| {
+            fault.subject.gpu.is_some() && fault.part().is_some() && fault.latch(settings).is_some()
+        };
+        self.retired
+            .extend(ended.iter().filter(is_lasting).cloned());
+        ended
+    }
+
+    /// Opens again the retired faults whose cards are among `gpus`, and returns them.
+    pub(crate) fn reopen_for(&mut self, gpus: &[Gpu]) -> Vec<Fault> {
+        let is_back =
+            |fault: &mut Fault| gpus.iter().any(|gpu| gpu.present && gpu.is(&fault.subject));
+        let mut back = Vec::from_iter(self.retired.extract_if(.., is_back));
+        back.retain(|fault| {
+            !self
+                .standing
+                .iter()
+                .any(|own| own.name == fault.name && own.subject.is(&fault.subject))
+        });
+        self.standing.extend(back.iter().cloned());
+        self.follow_cards(gpus);
+        back
+    }
+
     pub(crate) fn follow_cards(&mut self, gpus: &[Gpu]) {
         for fault in &mut self.standing {
             crate::gpu::follow(&mut fault.subject, gpus);
@@ -159,6 +186,7 @@ impl FaultBook {
         };
         Self {
             standing: record.standing.into_iter().map(Fault::from).collect(),
+            retired: record.retired.into_iter().map(Fault::from).collect(),
             recent: record.recent.into_iter().map(occurrence).collect(),
         }
     }
@@ -175,6 +203,7 @@ impl FaultBook {
         };
         FaultBookRecord {
             standing: self.standing.iter().map(Into::into).collect(),
+            retired: self.retired.iter().map(Into::into).collect(),
             recent: self.recent.iter().cloned().map(occurrence).collect(),
         }
     }

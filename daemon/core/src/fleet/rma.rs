@@ -9,7 +9,7 @@ use crate::{
     catalogue::CheckName,
     finding::{Outcome, Subject},
     gpu::Readings,
-    history::{self, Entry},
+    history::Entry,
     report::Report,
 };
 
@@ -65,16 +65,18 @@ pub fn assess(
 ) -> Vec<Threshold> {
     let assess_one = |rule: &Rule| {
         let is_fault =
-            |subject: &Subject, id: &str| card.is(subject) && id.starts_with(rule.check.word());
+            |subject: &Subject, id: &str| card.is(subject) && id == subject.id(rule.check.word());
         let shown = |report: &&Report| {
             rule.standing(card, report) == Some(Standing::Met)
                 || (report.faults.iter()).any(|fault| is_fault(&fault.subject, &fault.id))
         };
-        let mut recorded = history
-            .iter()
-            .filter(|entry| entry.kind() == Some(history::Kind::Fault));
+        let mut recorded = history.iter();
         let is_met = current.iter().chain(past).any(shown)
-            || recorded.any(|entry| is_fault(&entry.subject, &entry.message));
+            || recorded.any(|entry| {
+                entry
+                    .fault_id()
+                    .is_some_and(|id| is_fault(&entry.subject, id))
+            });
         let read = (current.iter()).find_map(|report| rule.standing(card, report));
         Threshold {
             name: rule.check,

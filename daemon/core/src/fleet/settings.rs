@@ -15,7 +15,9 @@ const SETTINGS: &[Setting] = &[
     ("persistence mode", |card| {
         card.readings.persistence_mode.map(on_or_off)
     }),
-    ("compute mode", |card| card.readings.compute_mode.clone()),
+    ("compute mode", |card| {
+        card.readings.compute_mode.map(|mode| mode.to_string())
+    }),
     ("MIG", |card| {
         // A card that does not answer has no instances either.
         let answered = card.readings.memory_total_bytes.is_some() || card.mig_instances.is_some();

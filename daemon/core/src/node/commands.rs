@@ -230,7 +230,7 @@ impl State {
         let mut retired = self.rules.accept_inventory();
         retired.extend(self.unlisted_cards(&retired));
         for card in &retired {
-            let ended = self.faults.end(|fault| card.is(fault.subject()));
+            let ended = self.faults.retire(card, &self.config.faults);
             self.faults_ended(&ended, &format!("its card was retired by {by}"));
             self.results.forget(|result| card.is(&result.subject));
             self.owed.retire(card);

@@ -8,9 +8,8 @@ use crate::{
     config::Config,
     faults::{Fault, Sighting, Source},
     finding::{Advice, Blame, Check, Clears, Expectation, Subject},
-    gpu::Gpu,
     history::Kind,
-    owed::{Cause, Debt, Pace, Terms},
+    owed::{Debt, Pace, Terms},
     rules::is_removed_site_check,
     runs::{Origin, changes_clocks},
     scheduler::OnUnknown,
@@ -39,6 +38,11 @@ impl State {
             source,
             boot_id: &self.start.boot_id,
             time: self.now.wall,
+            is_fabric_outage: source == Source::Check
+                && self
+                    .seen
+                    .as_ref()
+                    .is_some_and(|seen| seen.is_fabric_outage(check)),
         };
         self.owed.renew_fault(&check.name, &check.subject);
         let Some(fault) = self.faults.raise(check, seen, &self.config.faults) else {
@@ -148,13 +152,7 @@ impl State {
             .filter(|seen| seen.driver_answers || is_cpu_node)
         {
             self.owed.spread_over(&seen.gpus);
-            let runs_nothing = |debt: &Debt| {
-                seen.gpus
-                    .iter()
-                    .any(|gpu| gpu.is(debt.subject()) && gpu.present && !gpu.can_be_tested())
-            };
-            self.owed
-                .let_jobs_pass(|debt| !debt.cause().is_fault() && runs_nothing(debt));
+            self.owed.spare_gpus_that_jobs_set_up(seen, &self.claims);
         }
         if self.config.node.observe_only && self.boot.gate_is_open() {
             self.owed.let_jobs_pass(|debt| !debt.cause().is_fault());
@@ -273,29 +271,23 @@ impl State {
         );
     }
 
-    /// A start on a node that is taking jobs must not drain it, nor may the end of a pause wait
-    /// for a job that outlasted it. Their tests stay owed.
     pub(super) fn spare_running_jobs(&mut self) {
+        let is_start = self.boot.is_starting() && self.boot.began_in_service();
         let taking_jobs =
             self.start.role == Role::Daemon { taking_jobs: true } || self.shows_users();
-        if self.boot.is_starting() && self.boot.began_in_service() && taking_jobs {
+        if is_start && taking_jobs {
             self.boot.set_before_jobs(false);
-            if self.owed.let_jobs_pass(|debt| debt.cause().is_boot()) {
+            if self.owed.spare_a_working_node() {
                 self.outbox.record(
                     Kind::Run,
                     Subject::NODE,
                     "no boot test: the node is already taking jobs",
                 );
             }
-            self.owed
-                .let_jobs_pass(|debt| debt.cause().is_found_at_start());
         }
         if let Some(seen) = self.seen.as_ref().filter(|seen| seen.driver_answers) {
             self.owed.spread_over(&seen.gpus);
-            let has_job = |gpu: &&Gpu| gpu.busy || self.claims.cover(gpu.pci);
-            self.owed.let_jobs_pass(|debt| {
-                *debt.cause() == Cause::Unpause && seen.gpus_of(debt.subject()).iter().any(has_job)
-            });
+            self.owed.spare_gpus_in_use(seen, &self.claims, is_start);
         }
     }
 

@@ -40,13 +40,13 @@ impl State {
         let knows_cards = seen.driver_answers || self.config.node.expected_gpus == Some(0);
         self.poller.answered(seen.next_poll, knows_cards, self.now);
         self.faults.follow_cards(&seen.gpus);
+        let was_blind = self.seen.replace(seen.clone()).is_none();
         for check in &seen.checks {
             self.checked(check);
         }
         if self.is_daemon() {
             self.note_changes(&seen);
         }
-        let was_blind = self.seen.replace(seen).is_none();
         if self.is_daemon() && was_blind {
             self.spare_running_jobs();
         }
@@ -95,6 +95,11 @@ impl State {
                     .chain(self.terms().change(jobs_wait))
                     .collect(),
             );
+        }
+        for fault in self.faults.reopen_for(&seen.gpus) {
+            let message = format!("{}: its card is back; {}", fault.id(), fault.summary());
+            self.outbox
+                .record(Kind::Fault, fault.subject().clone(), &message);
         }
         let cards = self.owed.newcomers(&seen.gpus).into_iter();
         self.owe(

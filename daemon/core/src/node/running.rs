@@ -177,9 +177,10 @@ impl State {
         }
         match (result.as_failed_check(), told_early) {
             (None, _) => {}
-            (Some(check), Some(true)) if self.faults.stands(&check) => self.faults.restate(&check),
-            (Some(check), Some(false)) if self.faults.stands(&check) => self.faults.amend(&check),
-            (Some(check), _) => _ = self.raise(&check, Source::Test),
+            // If an operator has cleared the fault meanwhile, its test is owed already.
+            (Some(check), Some(true)) => self.faults.restate(&check),
+            (Some(check), Some(false)) => self.faults.amend(&check),
+            (Some(check), None) => _ = self.raise(&check, Source::Test),
         }
         let gpus = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
         self.results.keep(&result, &request, gpus);

@@ -131,6 +131,7 @@ impl State {
             grounds: self.grounds(),
             outlook: self.outlook(),
             runs: &self.runs,
+            results: &self.results,
         }
     }
 

@@ -7,6 +7,7 @@ use crate::{
     faults::{Fault, Latch, Source},
     finding::{Check, Outcome},
     gpu::Gpu,
+    latest_results::LatestResults,
     owed::{Cause, Debt},
     report::{FaultReport, OwedReport},
     runs::{HeldBack, Outlook, RunQueue},
@@ -19,6 +20,7 @@ pub(super) struct Wording<'a> {
     /// `None` while the node has not been looked at.
     pub outlook: Option<Outlook<'a>>,
     pub runs: &'a RunQueue,
+    pub results: &'a LatestResults,
 }
 
 impl Wording<'_> {
@@ -138,6 +140,13 @@ impl Wording<'_> {
         if self.is_under_way(debt) {
             return "it is running".into();
         }
+        let is_quiet = self.runs.unfinished().next().is_none();
+        if let Some(obstacle) = self
+            .outlook
+            .and_then(|outlook| obstacle(debt, outlook, is_quiet))
+        {
+            return obstacle;
+        }
         let wait = match (self.outlook, self.held_back()) {
             (Some(outlook), _) if debt.proof().lacks_a_peer(outlook.scene) => {
                 return "it waits until every GPU passes its checks".into();
@@ -155,25 +164,55 @@ impl Wording<'_> {
             (_, Some(HeldBack::NoProlog)) => "scheduled runs are held back".into(),
             (_, Some(why)) => return why.to_string(),
         };
-        format!("{wait}; {} runs it now", self.command_for(debt))
+        let next = format!("{wait}; {} runs it now", self.command_for(debt));
+        match self.last_try(debt).filter(|_| debt.cannot_be_given()) {
+            Some(last) => format!(
+                "{last}; {next}, and gpunodectl clear {} waives it",
+                debt.name()
+            ),
+            None => next,
+        }
     }
 
-    /// The `diag` that gives the same proof.
+    /// Why one of its tests came to no result.
+    fn last_try(&self, debt: &Debt) -> Option<String> {
+        let mut results = self.results.current(|_| false);
+        let is_its = |test| debt.proof().tests.iter().any(|what| what.includes(test));
+        let last = results.find(|result| {
+            result.subject.is(debt.subject()) && is_its(result.name) && !result.ran()
+        })?;
+        Some(format!("{} {}: {}", last.name, last.outcome, last.detail))
+    }
+
+    /// The `diag` that gives the proof, on every GPU that owes it for the same cause.
     fn command_for(&self, debt: &Debt) -> String {
         let proof = debt.proof();
-        let gpu = self
-            .grounds
-            .sight
-            .seen
-            .and_then(|seen| seen.gpus.iter().find(|gpu| gpu.is(debt.subject())));
-        let duration = proof.request(gpu.map_or(1, Gpu::turns)).duration;
+        let owes_it = |gpu: &&Gpu| {
+            let mut debts = self.grounds.owed.all().iter();
+            debts.any(|other| {
+                (other.cause(), other.proof()) == (debt.cause(), proof)
+                    && gpu.present
+                    && gpu.is(other.subject())
+            })
+        };
+        let gpus = Vec::from_iter(
+            self.grounds
+                .sight
+                .seen
+                .iter()
+                .flat_map(|seen| &seen.gpus)
+                .filter(owes_it),
+        );
+        let duration = proof
+            .request(gpus.iter().map(|gpu| gpu.turns()).max().unwrap_or(1))
+            .duration;
         let duration = duration.map(|duration| format!(" --duration {duration}"));
-        let alone = gpu
-            .filter(|_| !proof.needs_company())
-            .map(|gpu| format!(" --gpu {}", gpu.index));
+        let numbers = Vec::from_iter(gpus.iter().map(|gpu| gpu.index.to_string())).join(",");
+        let only =
+            (!gpus.is_empty() && !proof.needs_company()).then(|| format!(" --gpu {numbers}"));
         format!(
             "gpunodectl diag {proof}{}{}",
-            alone.unwrap_or_default(),
+            only.unwrap_or_default(),
             duration.unwrap_or_default()
         )
     }
@@ -220,5 +259,21 @@ impl Wording<'_> {
         checks.sort_by_key(|check| check.subject.pci);
         checks.dedup_by_key(|check| check.subject.pci);
         checks
+    }
+}
+
+/// What keeps any run from the GPU that owes `debt`. Unless gpunode `is_quiet`, its own test makes GPUs look busy.
+fn obstacle(debt: &Debt, outlook: Outlook<'_>, is_quiet: bool) -> Option<String> {
+    let seen = outlook.scene.seen;
+    let gpus = Some(seen.gpus_of(debt.subject())).filter(|_| debt.proof().needs_gpu())?;
+    if !seen.driver_answers || !gpus.iter().any(|gpu| gpu.present) {
+        Some("it waits for its GPU to answer".into())
+    } else if !gpus.iter().any(|gpu| gpu.can_be_tested()) {
+        Some("it waits for a MIG instance, or a compute mode that allows work".into())
+    } else if gpus.iter().any(|gpu| outlook.claims.cover(gpu.pci)) {
+        Some("it waits for the end of the batch job that has the GPU".into())
+    } else {
+        let is_held = is_quiet && gpus.iter().any(|gpu| gpu.busy);
+        is_held.then(|| "a process has the GPU: see gpunodectl holders, or waive the test with gpunodectl clear proof".into())
     }
 }

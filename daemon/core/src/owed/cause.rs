@@ -44,14 +44,6 @@ impl Cause {
         matches!(self, Self::Boot(_))
     }
 
-    /// Whether a daemon can find it at its start, on a node that is already taking jobs.
-    pub(crate) fn is_found_at_start(&self) -> bool {
-        matches!(
-            self,
-            Self::Boot(_) | Self::Change(_) | Self::NewDriver | Self::NewCard
-        )
-    }
-
     /// The run under which the host went down.
     pub(crate) fn fatal_run(&self) -> Option<&str> {
         match self {

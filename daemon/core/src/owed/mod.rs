@@ -7,6 +7,7 @@
 mod cause;
 mod debt;
 mod list;
+mod sparing;
 mod terms;
 #[cfg(test)]
 mod tests;

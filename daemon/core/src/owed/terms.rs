@@ -60,7 +60,11 @@ impl<'a> Terms<'a> {
             .or((fault.source() == Source::HostDown).then_some(Part::Gpu))?;
         let proof = fault.retest().map_or_else(
             || self.service_proof(),
-            |retest| Proof::new(retest.tests, None),
+            |retest| Proof {
+                after_boot: None,
+                beside_siblings: false,
+                ..retest
+            },
         );
         let proof = proof.without(|what| self.is_gone(what));
         let cause = Cause::Cleared(fault.name().into());

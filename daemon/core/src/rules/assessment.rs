@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
+    catalogue::{CheckName, Part},
     finding::{Check, Outcome, Subject},
     gpu::{self, Gpu},
 };
@@ -23,6 +24,17 @@ pub struct Assessment {
 }
 
 impl Assessment {
+    /// Whether `check` is about NVLinks, and finds fault with all of several GPUs.
+    pub(crate) fn is_fabric_outage(&self, check: &Check) -> bool {
+        let is_hit = |gpu: &Gpu| {
+            let mut bad = self.failures().chain(self.unconfirmed());
+            bad.any(|other| other.name == check.name && gpu.is(&other.subject))
+        };
+        check.entry().and_then(CheckName::part) == Some(Part::Nvlink)
+            && self.gpus.len() > 1
+            && self.gpus.iter().all(is_hit)
+    }
+
     pub(crate) fn failures(&self) -> impl Iterator<Item = &Check> {
         self.checks
             .iter()

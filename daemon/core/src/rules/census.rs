@@ -340,6 +340,6 @@ fn readings(gpu: &GpuSurvey) -> Readings {
         nvlinks_active: gpu.nvlinks_active.value(),
         ecc_mode: gpu.ecc_mode.value().map(|mode| mode.current),
         persistence_mode: gpu.persistence_mode.value(),
-        compute_mode: gpu.compute_mode.value().map(|mode| mode.to_string()),
+        compute_mode: gpu.compute_mode.value(),
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Occasion;
 pub use super::devices::{DriverCard, DriverFiles};
+pub use crate::gpu::ComputeMode;
 use crate::{pci::PciAddress, time::Period};
 
 /// What the next survey should look at.
@@ -254,14 +255,6 @@ pub struct RemappedRows {
 pub struct Mode {
     pub current: bool,
     pub pending: bool,
-}
-
-words! {
-    pub enum ComputeMode {
-        Default = "default",
-        ExclusiveProcess = "exclusive-process",
-        Prohibited = "prohibited",
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

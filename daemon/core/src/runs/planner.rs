@@ -147,7 +147,7 @@ impl<'a> Outlook<'a> {
         let is_fit = |gpu: &Gpu| self.is_idle(gpu) && !scene.seen.fails(gpu);
         let is_ready = |gpu: &&Gpu| match debt.cause() {
             Cause::Fault(_) => is_fit(gpu),
-            _ => self.is_idle(gpu),
+            _ => self.is_idle(gpu) && gpu.can_be_tested(),
         };
         let own = scene.seen.gpus_of(debt.subject());
         if own.is_empty() || self.waits_for_a_fault(debt) || !own.iter().all(is_ready) {

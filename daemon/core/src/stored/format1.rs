@@ -155,6 +155,7 @@ pub fn migrate(mut parts: Parts) -> serde_json::Result<Parts> {
     new.faults = FaultBookRecord {
         standing: old.faults.standing.into_iter().map(fault).collect(),
         recent: old.faults.recent,
+        retired: Vec::new(),
     };
     let accounts = old.schedule.into_iter();
     new.schedule = accounts
@@ -184,8 +185,8 @@ fn fault(old: Fault) -> FaultRecord {
         .and_then(|code| code.parse().ok());
     let is_nvlink = old.source == "kernel-log"
         && (matches!(xid, Some(74 | 144..=150 | 155)) || old.name.starts_with("sxid"));
-    let wrong_answer =
-        old.source == "test" && blame == "hardware" && matches!(&*remedy, "rma" | "retest");
+    let is_about_speed = old.summary.contains("slow") || old.summary.contains("this site's floor");
+    let wrong_answer = old.source == "test" && blame == "hardware" && !is_about_speed;
     let rests_on = match &*remedy {
         "toolkit" => Some("required-toolkit".into()),
         "mpi" => Some("required-mpi".into()),

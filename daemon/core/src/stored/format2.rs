@@ -64,6 +64,8 @@ records! {
     pub struct FaultBookRecord {
         pub standing: Vec<FaultRecord>,
         pub recent: Vec<OccurrenceRecord>,
+        /// They stand again if their card comes back.
+        pub retired: Vec<FaultRecord>,
     }
 
     pub struct FaultRecord {

@@ -64,7 +64,7 @@ impl Records {
         }
     }
 
-    /// Adds the drain, pause, faults, owed proofs and cards of `other`, which may be the newer one.
+    /// Adds the drain, pause, faults, owed proofs and cards of `other`, which is no older.
     pub fn adopt(&mut self, other: Self) {
         self.drain = self.drain.take().or(other.drain);
         self.pause = self.pause.take().or(other.pause);
@@ -79,7 +79,11 @@ impl Records {
                 && ours.subject.is(&theirs.subject)
         });
         self.owed.cards.extend(other.owed.cards);
-        self.underway = other.underway.or(self.underway.take());
+        if !other.boot.id.is_empty() {
+            // An older copy's run has ended since, and its boot may have.
+            (self.boot, self.underway, self.faults.retired) =
+                (other.boot, other.underway, other.faults.retired);
+        }
         self.checks.adopt(other.checks);
         let verdict = other
             .verdict

@@ -144,3 +144,26 @@ fn a_new_driver_is_probed_before_the_gate_opens() {
     assert!(world.ready);
     assert_eq!(world.started[1..], ["quick gemm-fp64", "toolchain"]);
 }
+
+#[test]
+fn a_gpu_that_runs_nothing_owes_its_boot_test_once_it_can_unless_a_job_set_it_up() {
+    let closings: [fn(&mut Gpu); 2] = [
+        |gpu| gpu.mig_instances = Some(Vec::new()),
+        |gpu| gpu.readings.compute_mode = Some(crate::gpu::ComputeMode::Prohibited),
+    ];
+    for close in closings {
+        for (claims, verdict) in [
+            (vec![], Verdict::Drained),
+            (vec![gpu(1).pci], Verdict::Healthy),
+        ] {
+            let mut world = booting(IDLE_DAEMON, |world| close(&mut world.sight.gpus[1]));
+            world.pass_run();
+            assert_eq!((world.ready, world.verdict()), (true, Verdict::Healthy));
+            world.state.claims.jobs = claims_on(claims);
+            world.tick();
+            world.sight.gpus[1] = gpu(1);
+            world.sees(&[]);
+            assert_eq!(world.verdict(), verdict);
+        }
+    }
+}

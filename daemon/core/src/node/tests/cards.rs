@@ -59,3 +59,46 @@ fn accepting_the_inventory_forgets_the_results_of_such_a_card_too() {
     let tests = world.state.report().tests;
     assert!(tests.iter().all(|result| result.outcome == Outcome::Pass));
 }
+
+#[test]
+fn a_retired_card_that_comes_back_brings_its_rma_fault() {
+    let mut world = World::new("");
+    world.sees(&[failing("remap-failed", 1, Clears::Operator)]);
+    let card = world.sight.gpus.remove(1);
+    world.sees(&[]);
+    world.command(Command::AcceptInventory).unwrap();
+    world.restart();
+    assert_eq!(world.verdict(), Verdict::Healthy);
+
+    world.sight.gpus.push(card);
+    world.live(Period::minutes(5));
+    assert_eq!(world.fault_ids(), ["remap-failed-0000:01:00"]);
+}
+
+#[test]
+fn nvlinks_that_every_gpu_loses_at_once_never_make_a_recurring_fault() {
+    for (gpus, verdict) in [(0..2, Verdict::Healthy), (0..1, Verdict::Drained)] {
+        let mut world = World::new("");
+        for _ in 0..3 {
+            world.sees(&Vec::from_iter(
+                gpus.clone()
+                    .map(|gpu| failing("nvlink", gpu, Clears::Itself)),
+            ));
+            world
+                .sees(&Vec::from_iter(gpus.clone().map(|index| {
+                    Check::pass("nvlink", gpu(index).subject(), "up")
+                })));
+            world.live(Period::minutes(2));
+        }
+        assert_eq!(world.verdict(), verdict);
+    }
+}
+
+#[test]
+fn a_new_card_is_not_spared_for_a_process_on_another() {
+    let mut world = World::new("");
+    world.sight.gpus[0].busy = true;
+    world.sight.gpus[1].uuid = "GPU-new".into();
+    world.reboot();
+    assert_eq!(world.judged().1, "test pending for a new card");
+}

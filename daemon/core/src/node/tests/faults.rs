@@ -435,3 +435,20 @@ fn next_names_the_pending_test_after_a_reboot_and_the_acceptance_after_a_swap() 
     world.sees(&[]);
     assert!(next(&world).ends_with("inventory accept; jobs also wait for its quick test"));
 }
+
+#[test]
+fn a_failure_that_was_cleared_before_its_run_ended_owes_its_test_and_does_not_return() {
+    let mut world = World::new("");
+    world.start_diag(RunRequest {
+        what: vec![Selection::Test(Test::Sm)],
+        ..RunRequest::default()
+    });
+    let mut failure = TestResult::new(Test::Sm, gpu(0).subject(), Outcome::Pass, "wrong");
+    wrong_answer(&mut failure);
+    world.send(Event::Run(RunUpdate::EarlyFailure(Box::new(failure))));
+    world.clear("sm-0000:00:00");
+    world.finish_run(wrong_answer);
+    assert_eq!(world.judged().1, "test pending after sm was cleared");
+    let retest = &world.running.as_ref().unwrap().request;
+    assert!(retest.duration >= Some(Period::seconds(60)));
+}

@@ -14,6 +14,14 @@ use crate::{Context, Stop, os::command};
 pub use obstacle::{Obstacle, obstacle};
 
 const SHELL: &str = "/bin/sh";
+/// How dash, Python, gawk and Perl say that they cannot read a script, wherever it is called.
+const COMPLAINTS: [&str; 5] = [
+    ": .: cannot open ",
+    ": Syntax error: ",
+    ": can't open file '",
+    "cannot open source file",
+    "Can't open perl script",
+];
 
 pub(super) fn start<'scope>(
     scope: &'scope Scope<'scope, '_>,
@@ -49,5 +57,9 @@ fn run(check: &SiteCheck, stop: &Stop) -> SiteAnswer {
     if !is_clean_pass && let Some(obstacle) = obstacle(check, stop) {
         return Err(obstacle.to_string());
     }
-    Ok((code, line))
+    let complains = |line: &&str| COMPLAINTS.iter().any(|complaint| line.contains(complaint));
+    match finished.stderr.lines().find(complains) {
+        Some(complaint) if code != 0 && finished.stdout.is_empty() => Err(shorten(complaint, 300)),
+        _ => Ok((code, line)),
+    }
 }
