@@ -11,7 +11,7 @@ use crate::{
     kernel_log,
     owed::{Cause, Debt},
     rules::{Occasion, can_accept_link},
-    runs::changes_clocks,
+    runs::{Run, changes_clocks},
     text::{counted, shorten},
     time::Moment,
 };
@@ -121,6 +121,11 @@ impl State {
             let test = test.map(|debt| format!("; jobs return once {} has passed", debt.proof()));
             self.faults_ended(&ended, &because);
             self.owe(tests);
+            if self.faults.all().is_empty()
+                && self.runs.running().is_some_and(Run::is_only_retrying)
+            {
+                self.outbox.push(Effect::StopRun);
+            }
             self.poller.want(Occasion::Poll);
             return Ok(format!("cleared {id}{}", test.unwrap_or_default()));
         }

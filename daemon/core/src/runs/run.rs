@@ -88,6 +88,16 @@ impl Run {
             .map(|(_, opened_fault)| *opened_fault)
     }
 
+    /// Whether each of its GPUs has failed, so that all it still does is to try them again.
+    pub(crate) fn is_only_retrying(&self) -> bool {
+        let has_failed = |gpu: &Gpu| {
+            self.early_failures
+                .iter()
+                .any(|(failure, _)| gpu.is(&failure.subject))
+        };
+        !self.early_failures.is_empty() && self.order.gpus.iter().all(has_failed)
+    }
+
     pub(crate) fn is_for(&self, debt: &Debt) -> bool {
         self.order.debts.contains(&debt.id())
     }

@@ -441,12 +441,14 @@ fn a_failure_that_was_cleared_before_its_run_ended_owes_its_test_and_does_not_re
     let mut world = World::new("");
     world.start_diag(RunRequest {
         what: vec![Selection::Test(Test::Sm)],
+        gpus: vec!["0".into()],
         ..RunRequest::default()
     });
     let mut failure = TestResult::new(Test::Sm, gpu(0).subject(), Outcome::Pass, "wrong");
     wrong_answer(&mut failure);
     world.send(Event::Run(RunUpdate::EarlyFailure(Box::new(failure))));
     world.clear("sm-0000:00:00");
+    assert!(world.stop_asked);
     world.finish_run(wrong_answer);
     assert_eq!(world.judged().1, "test pending after sm was cleared");
     let retest = &world.running.as_ref().unwrap().request;
