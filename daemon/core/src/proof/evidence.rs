@@ -120,7 +120,10 @@ impl Proof {
         };
         if passed && self.can_count(scene) && self.is_asked_for_by(request) {
             Attempt::Passed
-        } else if own().any(|result| result.advice.is_some()) {
+        } else if results
+            .iter()
+            .any(|result| result.advice.is_some() && (is_about(&result) || self.needs_peers()))
+        {
             Attempt::Failed
         } else if results.iter().any(|result| result.interrupted)
             && !own().any(TestResult::is_blind_spot)
@@ -172,7 +175,12 @@ impl Proof {
                         .iter()
                         .any(|other| results_on(other).iter().any(vouches))));
 
+        // After a failure the runner skips the GPU's other tests.
+        let has_failed = |result: &TestResult| gpu.is(&result.subject) && result.advice.is_some();
+        let was_barred = all.iter().any(has_failed) && results.iter().any(|result| !result.ran());
+
         !results.iter().any(|result| self.is_spoilt_by(result))
+            && !was_barred
             && done().next().is_some()
             && done().map(|result| result.seconds).sum::<f64>() >= needed
             && exercised

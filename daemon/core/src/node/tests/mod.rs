@@ -9,6 +9,7 @@ mod proofs;
 mod properties;
 mod retests;
 mod schedule;
+mod skips;
 mod unknown;
 
 use std::{sync::Arc, time::Duration};
