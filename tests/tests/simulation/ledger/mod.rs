@@ -116,7 +116,8 @@ impl Ledger {
     pub(crate) fn told_result(&mut self, result: &TestResult, began: u64, retests: bool) {
         let has_no_peer = result.name == Test::Peer && self.seen.cards() < 2;
         match result.outcome {
-            Outcome::Fail => return self.told_failure(result),
+            // It counted when it was first seen, and may have been cleared since.
+            Outcome::Fail => return,
             Outcome::Unknown => return self.worker_lost(),
             Outcome::Skipped if result.interrupted || !has_no_peer => return,
             Outcome::Pass | Outcome::Warn | Outcome::Skipped => {}
