@@ -7,10 +7,11 @@ mod rig;
 use std::{
     collections::HashMap,
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::{net::UnixStream, process::CommandExt},
     process::{Child, Command, Stdio},
     thread,
+    time::Duration,
 };
 
 use futures_lite::StreamExt;
@@ -99,8 +100,7 @@ fn a_client_that_never_reads_is_dropped_and_holds_up_no_other() {
     let rig = Rig::new(1);
     let _daemon = rig.start();
     let mut deaf = UnixStream::connect(rig.paths.socket()).unwrap();
-    deaf.write_all(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")
-        .unwrap();
+    deaf.write_all(HANDSHAKE).unwrap();
     let call = Message::method_call(PATH, "Status")
         .interface(NAME)
         .build(&())
@@ -115,6 +115,70 @@ fn a_client_that_never_reads_is_dropped_and_holds_up_no_other() {
     });
     rig.ctl(&["drain", "--reason", "fan"]).exits(0);
     assert!(flood.join().unwrap().is_some_and(|calls| calls > 10));
+}
+
+/// Sends `bytes` and no more, and waits for the daemon to hang up.
+#[track_caller]
+fn assert_hangs_up(mut stream: UnixStream, bytes: &[u8]) {
+    let _ = stream.write_all(bytes);
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+    if let Err(error) = stream.read_to_end(&mut Vec::new()) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
+}
+
+const HANDSHAKE: &[u8] = b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n";
+
+/// A handshake, and the start of a call with so many bytes of body and of header fields.
+fn announcing(body: u32, fields: u32) -> Vec<u8> {
+    let numbers = [body, 1, fields].map(u32::to_le_bytes);
+    [HANDSHAKE, b"l\x01\0\x01", numbers.as_flattened()].concat()
+}
+
+#[test]
+fn a_message_that_is_too_long_is_refused_at_its_header() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    let endless_handshake = [b"\0AUTH ", &[b'A'; 20_000][..]].concat();
+    for bytes in [
+        announcing(100 << 20, 0),
+        announcing(0, 50 << 20),
+        endless_handshake,
+    ] {
+        assert_hangs_up(UnixStream::connect(rig.paths.socket()).unwrap(), &bytes);
+    }
+    rig.ctl(&["drain", "--reason", &"x".repeat(100_000)])
+        .exits(2)
+        .says("the reason has 100000 bytes");
+}
+
+/// Only the thread that connects becomes `uid`.
+fn connections_of(rig: &Rig, uid: u32, count: usize) -> Vec<UnixStream> {
+    let socket = rig.paths.socket();
+    let connect = move || {
+        rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
+        Vec::from_iter((0..count).map(|_| UnixStream::connect(&socket).unwrap()))
+    };
+    thread::spawn(connect).join().unwrap()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn ordinary_users_neither_fill_the_daemon_nor_lock_each_other_out() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    let nobody = || connections_of(&rig, NOBODY, 1).remove(0);
+    assert_hangs_up(nobody(), &announcing(20_000, 0));
+
+    let roots = connect(&rig);
+    let _idle = [60_001, 60_002, 60_003].map(|uid| connections_of(&rig, uid, 128));
+    let users = Builder::unix_stream(nobody()).user_id(NOBODY).p2p();
+    for connection in [zbus::block_on(users.build()).unwrap(), roots] {
+        zbus::block_on(connection.call_method(Some(NAME), PATH, Some(NAME), "Status", &()))
+            .unwrap();
+    }
 }
 
 #[test]

@@ -26,6 +26,7 @@ pub mod node;
 mod owed;
 pub mod own;
 pub mod pci;
+pub mod peers;
 mod poller;
 mod proof;
 pub mod report;

@@ -17,18 +17,17 @@ use std::{
 };
 
 use anyhow::Context as _;
+use gpunode_core::peers::{Allowance, Room, room_for};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zbus::{Guid, connection::Builder};
 
 use super::{
     PATH,
     interface::{Backend, Caller, Node, may_change},
+    limited_socket,
 };
 use crate::os::files;
 
-/// Ordinary users are held to these, so that descriptors are always left for root and the workers.
-const CONNECTIONS_PER_USER: usize = 128;
-const CONNECTIONS_OF_ALL_USERS: usize = 256;
 /// A peer whose socket stays full for this long is dropped.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -70,9 +69,7 @@ fn admit(listener: &UnixListener, peers: &mut Vec<Peer>, backend: &Backend) -> i
     let credentials =
         nix::sys::socket::getsockopt(&stream, nix::sys::socket::sockopt::PeerCredentials)?;
     let uid = credentials.uid();
-    let own = peers.iter().filter(|peer| peer.uid == uid).count();
-    if !may_change(uid) && (own >= CONNECTIONS_PER_USER || peers.len() >= CONNECTIONS_OF_ALL_USERS)
-    {
+    if !may_change(uid) && !make_room(uid, peers) {
         return Ok(());
     }
     let handle = Arc::new(stream.try_clone()?);
@@ -90,21 +87,36 @@ fn admit(listener: &UnixListener, peers: &mut Vec<Peer>, backend: &Backend) -> i
         },
     };
     thread::Builder::new().spawn(move || {
-        zbus::block_on(async {
-            // A peer that fails the handshake is no concern of ours.
-            if let Ok(connection) = Builder::unix_stream(stream)
+        // A peer that fails the handshake is no concern of ours.
+        let _: zbus::Result<()> = zbus::block_on(async {
+            let socket = limited_socket::new(stream, Allowance::new(may_change(uid)))?;
+            let connection = Builder::socket(socket)
+                .user_id(uid)
                 .server(Guid::generate())
                 .p2p()
                 .serve_at(PATH, node)
                 .build()
-                .await
-            {
-                listener.signal_changes(&connection).await;
-            }
+                .await?;
+            listener.signal_changes(&connection).await;
+            Ok(())
         });
         handle.shutdown(Shutdown::Both)
     })?;
     Ok(())
+}
+
+/// Whether the ordinary user `uid` can connect, if need be in another's place.
+fn make_room(uid: u32, peers: &mut Vec<Peer>) -> bool {
+    let (places, users): (Vec<usize>, Vec<u32>) = (peers.iter().map(|peer| peer.uid).enumerate())
+        .filter(|&(_, user)| !may_change(user))
+        .unzip();
+    let room = room_for(uid, &users);
+    if let Room::InPlaceOf(index) = room
+        && let Some(stream) = peers.remove(places[index]).stream.upgrade()
+    {
+        let _ = stream.shutdown(Shutdown::Both);
+    }
+    room != Room::None
 }
 
 impl Peer {

@@ -4,6 +4,7 @@ mod client;
 mod direct;
 mod interface;
 mod latest_report;
+mod limited_socket;
 mod options;
 mod proxy;
 mod system;
