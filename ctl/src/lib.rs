@@ -3,6 +3,7 @@
 //! This crate serves the gpunode programs alone and has no stable API.
 
 mod exit;
+mod gzip;
 mod render;
 mod session;
 mod verbs;

@@ -19,6 +19,16 @@ fn scan(rig: &Rig, log: &[u8], flags: &[&str]) -> Run {
     Run::of(rig.command("ctl").arg("scan").arg(file.path()).args(flags))
 }
 
+fn gzip(text: &str) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    packed.write_all(text.as_bytes()).unwrap();
+    packed.finish().unwrap()
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
 #[test]
 fn a_log_gives_the_same_incidents_however_it_was_saved() {
     let rig = Rig::new(1);
@@ -28,7 +38,9 @@ fn a_log_gives_the_same_incidents_however_it_was_saved() {
         .says("2 incidents from 3 records in 3 lines; 1 would drain");
     let windows = format!("\u{feff}{}", LOG.replace('\n', "\r\n"));
     for saved in [
-        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        utf16(&windows),
+        gzip(LOG),
+        [gzip(&LOG[..30]), gzip(&LOG[30..])].concat(),
         windows.into_bytes(),
         LOG.replace("NVRM", "\x1b[33mNVRM\x1b[0m").into_bytes(),
         LOG.replace(' ', "\u{a0}").into_bytes(),
@@ -41,11 +53,13 @@ fn a_log_gives_the_same_incidents_however_it_was_saved() {
 #[test]
 fn what_cannot_be_read_is_named() {
     let rig = Rig::new(1);
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    packed.write_all(LOG.as_bytes()).unwrap();
-    scan(&rig, &packed.finish().unwrap(), &[])
+    let other_packing = &gzip(LOG)[2..];
+    scan(&rig, other_packing, &[]).exits(2).says("xzcat");
+    let whole = gzip(LOG);
+    scan(&rig, &whole[..whole.len() - 4], &[])
         .exits(2)
-        .says("zcat");
+        .says("Xid 79")
+        .says("gzip data is cut short");
     rig.ctl(&["scan", "/no/such/log"])
         .exits(2)
         .says("/no/such/log");
@@ -73,6 +87,44 @@ fn a_log_with_skipped_gpu_lines_is_not_called_clean() {
         );
     }
     scan(&rig, b"[ 1.000000] usb 1-1: new device", &[]).says("No GPU errors");
+}
+
+#[test]
+fn a_log_of_which_a_part_could_not_be_read_is_not_called_clean() {
+    let rig = Rig::new(1);
+    let quiet = "[ 1.000000] usb 1-1: new device\n".repeat(3000);
+    let (plain, wide) = (quiet.as_bytes(), utf16(&format!("\u{feff}{quiet}")));
+    let logs: [&[&[u8]]; 10] = [
+        &[],
+        &[b"\xef\xbb\xbf \r\n\n"],
+        &[&gzip("")],
+        &[b"-- No entries --\n"],
+        &[b"gn1: [ 1.0] a\ngn2: dmesg: read kernel buffer failed: Operation not permitted\n"],
+        &[plain, &gzip(LOG)],
+        &[plain, &gzip(LOG), plain],
+        &[plain, &utf16(LOG)],
+        &[&wide, LOG.as_bytes()],
+        &[&wide, &gzip(LOG)],
+    ];
+    for (number, log) in logs.iter().map(|parts| parts.concat()).enumerate() {
+        let said = scan(&rig, &log, &[]).exits(0).stdout;
+        assert!(said.starts_with("Cannot tell"), "log {number}: {said}");
+        assert_ne!(scan(&rig, &log, &["--json"]).stderr, "", "log {number}");
+    }
+    let crashed = [plain, b"[ 2.0] caf\xe9", &[0; 4096], plain].concat();
+    for log in [wide, gzip(&quiet), crashed] {
+        assert_eq!(scan(&rig, &log, &[]).says("No GPU errors").stderr, "");
+    }
+}
+
+#[test]
+fn the_blocks_of_clush_are_incidents_of_their_own_hosts() {
+    let block = |host| format!("---------------\n{host}\n---------------\n{LOG}");
+    let log = block("gn1") + &block("gn[2-3] (2)");
+    scan(&Rig::new(1), log.as_bytes(), &[])
+        .says("gn1  0000:41:00.0  line 4")
+        .says("gn[2-3]  0000:41:00.0  line 10")
+        .says("4 incidents");
 }
 
 #[test]

@@ -16,11 +16,11 @@ use gpunode_core::{
 use gpunoded::observe::kernel_log::{self, ScanError, Scanned};
 use serde::Serialize;
 
-use crate::{Exit, Session, session::remark};
+use crate::{Exit, Session, gzip, session::remark};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Saved dmesg, journalctl, syslog, /dev/kmsg or nvidia-bug-report text; - reads standard input
+    /// Saved dmesg, journalctl, syslog, /dev/kmsg, conman or nvidia-bug-report text, plain or gzip; - reads standard input
     file: PathBuf,
 }
 
@@ -61,9 +61,15 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     .map_err(|error| match error {
         ScanError::Deliver(cause) => cause.into(),
         cause => refuse(&cause),
-    })?;
+    });
     if !session.json {
-        write_digest(&mut output, &digest, scanned, settings)?;
+        // Those before a damaged part are worth having too.
+        write_incidents(&mut output, &digest, settings)?;
+    }
+    output.flush()?;
+    let scanned = scanned?;
+    if !session.json {
+        write_total(&mut output, &digest, scanned, settings)?;
     }
     output.flush()?;
     remark_on_skipped(scanned, &digest);
@@ -72,14 +78,14 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     if path == Path::new("-") {
-        return Ok(Box::new(io::stdin().lock()));
+        return gzip::unpacked(io::stdin().lock());
     }
     if path.metadata()?.file_type().is_char_device() && path != Path::new("/dev/null") {
         return Err(io::Error::other(
             "a device has no end; for this node's log, run `dmesg | gpunodectl scan -`",
         ));
     }
-    Ok(Box::new(File::open(path)?))
+    gzip::unpacked(File::open(path)?)
 }
 
 fn write_row(output: &mut impl Write, logged: &Logged, settings: &Settings) -> io::Result<()> {
@@ -102,24 +108,11 @@ fn write_row(output: &mut impl Write, logged: &Logged, settings: &Settings) -> i
     output.write_all(b"\n")
 }
 
-fn write_digest(
+fn write_incidents(
     output: &mut impl Write,
     digest: &Digest,
-    scanned: Scanned,
     settings: &Settings,
 ) -> io::Result<()> {
-    let lines = counted(scanned.lines as usize, "line");
-    let skipped = scanned.passed_over + scanned.overlong;
-    if digest.records == 0 && skipped > 0 {
-        return writeln!(
-            output,
-            "Cannot tell: found no record, but skipped {skipped} of {lines}."
-        );
-    }
-    if digest.records == 0 {
-        return writeln!(output, "No GPU errors from the kernel in {lines}.");
-    }
-    let mut draining = 0;
     for episode in &digest.episodes {
         let Some(rating) = episode.rate(settings) else {
             continue;
@@ -129,12 +122,36 @@ fn write_digest(
             (true, false) => "would drain",
             (false, _) => "would not drain",
         };
-        draining += usize::from(rating.response.drains());
         writeln!(output, "{}", place(episode))?;
         writeln!(output, "  {}", episode.summary(settings))?;
         writeln!(output, "  blame: {}; {effect}", rating.blame)?;
         writeln!(output, "  next:  {}\n", rating.action())?;
     }
+    Ok(())
+}
+
+fn write_total(
+    output: &mut impl Write,
+    digest: &Digest,
+    scanned: Scanned,
+    settings: &Settings,
+) -> io::Result<()> {
+    if scanned.lines == 0 {
+        return writeln!(output, "Cannot tell: the log is empty.");
+    }
+    let lines = counted(scanned.lines as usize, "line");
+    let skipped = scanned.skipped();
+    if digest.records == 0 && skipped > 0 {
+        return writeln!(
+            output,
+            "Cannot tell: found no record, but skipped {skipped} of {lines}."
+        );
+    }
+    if digest.records == 0 {
+        return writeln!(output, "No GPU errors from the kernel in {lines}.");
+    }
+    let ratings = (digest.episodes.iter()).filter_map(|episode| episode.rate(settings));
+    let draining = ratings.filter(|rating| rating.response.drains()).count();
     writeln!(
         output,
         "{} from {} in {lines}; {draining} would drain.",
@@ -162,13 +179,20 @@ fn place(episode: &Episode) -> String {
 }
 
 fn remark_on_skipped(scanned: Scanned, digest: &Digest) {
+    if scanned.lines == 0 {
+        remark("the log is empty; dmesg and journalctl -k may need root");
+    }
     let too_long = format!("of more than {} KiB", LINE_LIMIT / 1024);
     let foreign =
         "with a GPU error that is not the kernel's own, or is in a form that scan does not know";
+    let binary = "of compressed data or in another encoding; scan each file by itself";
+    let complaint = "in which a tool says that it could not give the log";
     let too_many = "past the limit on incidents; --json lists every record";
     for (count, noun, why) in [
         (scanned.overlong, "line", too_long.as_str()),
         (scanned.passed_over, "line", foreign),
+        (scanned.binary, "line", binary),
+        (scanned.complaints, "line", complaint),
         (digest.left_out, "record", too_many),
     ] {
         if count > 0 {

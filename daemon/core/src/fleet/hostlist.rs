@@ -9,6 +9,12 @@ pub fn short_name(name: &str) -> String {
     name.split('.').next().unwrap_or_default().to_lowercase()
 }
 
+/// Whether `text` has only the characters of one name or list.
+pub(crate) fn looks_like(text: &str) -> bool {
+    text.starts_with(char::is_alphanumeric)
+        && (text.chars()).all(|c| c.is_alphanumeric() || "-_.[],".contains(c))
+}
+
 /// Every name once, in the order given. Commas or white space part the entries.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let mut in_brackets = false;

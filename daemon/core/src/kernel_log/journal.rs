@@ -1,8 +1,13 @@
-//! The entries of `journalctl -o verbose`, `-o export` and `-o json`, whose fields come in any order.
+//! The entries of `journalctl -o verbose`, `-o export` and `-o json`, whose fields come in any order,
+//! and those of `dmesg --json`.
 
 use serde_json::Value;
 
-use super::{LINE_LIMIT, line::Line, record};
+use super::{
+    LINE_LIMIT,
+    line::{Line, is_kernel_priority},
+    record,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Entry {
@@ -42,12 +47,14 @@ impl Entry {
 
     /// `None` too for the many entries that concern no GPU, which are not worth parsing.
     pub(super) fn from_json(number: u64, text: &str) -> Option<Self> {
-        let signs = ["NVRM: ", "nvidia", "pcieport ", "\"MESSAGE\":["];
+        let signs = ["NVRM: ", "nvidia", "pcieport ", "\":[", ": ["];
         signs.iter().find(|sign| text.contains(**sign))?;
         let mut entry = Self::default();
         for (name, value) in serde_json::from_str::<serde_json::Map<_, _>>(text).ok()? {
             let value = match value {
                 Value::String(text) => text,
+                Value::Number(time) if name == "time" => format!("{:.6}", time.as_f64()?),
+                Value::Number(number) => number.to_string(),
                 // A value with control characters is a list of bytes.
                 bytes => {
                     let bytes: Vec<u8> = serde_json::from_value(bytes).unwrap_or_default();
@@ -116,6 +123,11 @@ impl Entry {
             // What user space writes to /dev/kmsg has the kernel's transport, but not its facility.
             "SYSLOG_FACILITY" => self.foreign |= value != "0",
             "_HOSTNAME" => value.clone_into(&mut self.host),
+            "msg" => self.set(number, "MESSAGE", value.trim_end()),
+            "time" => value.clone_into(&mut self.time),
+            // `dmesg -x` gives a facility and a level in words, in place of the number.
+            "fac" => self.foreign |= value != "kern",
+            "pri" => self.foreign |= value.parse().is_ok_and(|pri| !is_kernel_priority(pri)),
             "__REALTIME_TIMESTAMP" => {
                 let time = value.parse().ok().map(jiff::Timestamp::from_microsecond);
                 self.time = time

@@ -36,7 +36,7 @@ impl<'a> Kmsg<'a> {
 }
 
 /// The kernel has facility 0, and gives another to whatever user space writes to its log.
-fn is_kernel_priority(priority: u32) -> bool {
+pub(super) fn is_kernel_priority(priority: u32) -> bool {
     priority < 8
 }
 
@@ -231,7 +231,7 @@ fn padded_word(text: &str) -> Option<(&str, &str)> {
     Some((word, rest.trim_ascii_start().strip_prefix(':')?))
 }
 
-/// Takes off an ISO time and any bracketed times and caller ids, and returns the first.
+/// Takes off an ISO or conman time and any bracketed times and caller ids, and returns the first.
 fn strip_times(text: &str) -> (&str, &str) {
     let is_iso = matches!(
         text.as_bytes(),
@@ -239,7 +239,7 @@ fn strip_times(text: &str) -> (&str, &str) {
     );
     let (mut time, mut rest) = match is_iso.then(|| text.split_once(' ')).flatten() {
         Some((time, rest)) => (time, rest.trim_ascii_start()),
-        None => ("", text),
+        None => strip_console_time(text),
     };
     while let Some((inside, after)) = rest.strip_prefix('[').and_then(|open| open.split_once(']')) {
         if time.is_empty() {
@@ -248,6 +248,24 @@ fn strip_times(text: &str) -> (&str, &str) {
         rest = after.trim_start();
     }
     (time, rest)
+}
+
+/// conman's `2026-06-01 10:00:00 `, and the prompt behind which the kernel writes to a console.
+fn strip_console_time(text: &str) -> (&str, &str) {
+    const SHAPE: &[u8] = b"0000-00-00 00:00:00 ";
+    let fits =
+        |(byte, shape): (u8, &u8)| byte == *shape || (*shape == b'0' && byte.is_ascii_digit());
+    let stamped = text.split_at_checked(SHAPE.len());
+    let (time, rest) = stamped
+        .filter(|(time, _)| time.bytes().zip(SHAPE).all(fits))
+        .unwrap_or(("", text));
+    let prompted = rest
+        .split_once(' ')
+        .and_then(|(_host, rest)| rest.strip_prefix("login: "));
+    let rest = prompted
+        .filter(|rest| rest.starts_with('['))
+        .unwrap_or(rest);
+    (time.trim_end(), rest)
 }
 
 /// The text before the first `HH:MM:SS` in `time`, and that as seconds since midnight.

@@ -153,7 +153,7 @@ impl Follower<'_> {
     }
 
     fn take(&mut self, line: Line<'_>) {
-        let Line::Text { number, text } = line else {
+        let Line::Text { number, text, .. } = line else {
             self.outbox.batch.overlong += 1;
             self.skipped += 1;
             return;

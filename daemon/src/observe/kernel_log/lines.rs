@@ -15,7 +15,11 @@ pub(super) struct Lines {
 }
 
 pub(super) enum Line<'a> {
-    Text { number: u64, text: &'a str },
+    Text {
+        number: u64,
+        text: &'a str,
+        is_utf16: bool,
+    },
     Overlong,
 }
 
@@ -29,11 +33,6 @@ impl Lines {
             skipping: false,
             ended: 0,
         }
-    }
-
-    /// The text of the last chunk.
-    pub(super) fn text(&self) -> &str {
-        &self.text
     }
 
     /// Takes up to [`CHUNK`] bytes. An empty chunk ends the input, and with it the last line.
@@ -68,6 +67,7 @@ impl Lines {
                 take(Line::Text {
                     number: self.ended + 1,
                     text,
+                    is_utf16: self.decoder.encoding() != encoding_rs::UTF_8,
                 });
             }
             self.partial.clear();

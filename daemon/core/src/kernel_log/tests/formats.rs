@@ -33,6 +33,16 @@ fn renderings(message: &str) -> Vec<String> {
         serde_json::json!({"MESSAGE": message.as_bytes(), "SYSLOG_FACILITY": "0"}).to_string(),
         format!("<4>1 2026-06-01T10:00:00Z n1 kernel - - - [   12.000000] {escaped}"),
         format!("<4>1 2026-06-01T10:00:00Z n1 kernel - - [meta sequenceId=\"7\"] {escaped}"),
+        format!(
+            "{:#}",
+            serde_json::json!({"MESSAGE": message, "_TRANSPORT": "kernel"})
+        ),
+        format!("{:#}", serde_json::json!({"MESSAGE": message.as_bytes()})),
+        format!(
+            "{:#}",
+            serde_json::json!({"dmesg": [{"pri": 4, "time": 12.5, "msg": message}]})
+        ),
+        each_line("2026-06-01 10:00:00 [   12.000000] "),
         each_line("n1: "),
         each_line("12:"),
         each_line("n1: kern.log:"),
@@ -66,6 +76,8 @@ fn what_user_space_wrote_is_no_record() {
     for prefix in [
         "14,7,12000000,-;",
         "sshd[7]: ",
+        "2026-06-01 10:00:00 n1 alice: [   12.000000] ",
+        "Jun  1 10:00:00 n1 login: [   12.000000] ",
         "<14>1 2026-06-01T10:00:00Z n1 kernel - - - ",
         "<4>1 2026-06-01T10:00:00Z n1 alice 7 - - ",
         "__CURSOR=s=1;i=2\n_TRANSPORT=syslog\nMESSAGE=",
@@ -157,6 +169,9 @@ fn hostile_name() -> impl Strategy<Value = String> {
         "a",
         "name=",
         "\n{\"",
+        "\n{\n",
+        "\n}\n",
+        "\"msg\":\"\"",
         "\nMESSAGE=",
         "\n_TRANSPORT=",
         "\n__CURSOR=s=",

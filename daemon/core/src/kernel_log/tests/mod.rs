@@ -1,15 +1,15 @@
 mod formats;
 mod rules;
+mod saved;
 
-use super::{Logged, Reader};
+use super::{Logged, SavedLog};
 
 fn read(log: &str) -> Vec<Logged> {
-    let mut reader = Reader::default();
-    let lines = log.lines().zip(1..);
-    let mut found: Vec<Logged> = lines
-        .filter_map(|(line, number)| reader.push(number, line))
-        .collect();
-    found.extend(reader.finish());
+    let (mut saved, mut found) = (SavedLog::default(), Vec::new());
+    for (line, number) in log.lines().zip(1..) {
+        saved.push(number, line, &mut found);
+    }
+    saved.finish(&mut found);
     found
 }
 
