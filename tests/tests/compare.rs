@@ -5,7 +5,10 @@
 mod fleet;
 mod rig;
 
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    io::Write,
+};
 
 use fleet::{Fleet, alter, lines, results_of};
 use gpunode_core::{
@@ -338,6 +341,33 @@ fn a_folder_gives_its_json_files_and_names_an_empty_one() {
         .exits(1)
         .says("1 of 3 nodes stands out; 1 input unreadable")
         .says("gn004.json: it is empty");
+}
+
+#[test]
+fn gzip_is_read_from_a_pipe_and_among_a_folders_files() {
+    let gzip = |reports: &[Report]| {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(lines(reports).as_bytes()).unwrap();
+        packed.finish().unwrap()
+    };
+    let reports = small_fleet();
+    let wanted = compare(lines(&reports), &[]).stdout;
+    assert_eq!(compare(gzip(&reports), &[]).stdout, wanted);
+    compare(&gzip(&reports)[..200], &[])
+        .exits(3)
+        .says("gzip data is cut short");
+
+    let rig = Rig::new(0);
+    rig.node
+        .write("/reports/new.json", lines(&reports[..1]))
+        .unwrap();
+    fs::write(rig.node.path("/reports/old.json.gz"), gzip(&reports[1..])).unwrap();
+    let folder = rig.node.path("/reports");
+    let folder = folder.to_str().unwrap();
+    assert_eq!(rig.ctl(&["compare", folder]).stdout, wanted);
+    rig.ctl(&["report", folder, "--html", "-"])
+        .exits(0)
+        .says("1 of 3 nodes");
 }
 
 #[test]

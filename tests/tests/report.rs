@@ -178,6 +178,16 @@ fn a_page_shows_at_most_eight_nodes_in_full_and_says_so() {
 }
 
 #[test]
+fn the_limit_on_nodes_in_full_holds_for_machines_of_one_name() {
+    let mut reports = Fleet::nodes(9);
+    for report in &mut reports {
+        (report.node, report.verdict) = ("localhost".into(), Verdict::Degraded);
+    }
+    assert!(page(&lines(&reports), &[]).contains("only the first 8"));
+    assert!(!page(&lines(&reports[1..]), &[]).contains("only the first 8"));
+}
+
+#[test]
 fn text_from_a_report_stays_text() {
     const FREE_TEXT: &str =
         "node reason uuid gpu serial vbios detail summary action library replay what module";

@@ -115,6 +115,12 @@ fn in_full(found: &Comparison, spool: &Spool) -> (Vec<Report>, Vec<String>) {
             Err(error) => notes.push(format!("{name} cannot be shown in full: {error}")),
         }
     }
+    if reports.len() > MOST_NODES_IN_FULL {
+        notes.push(format!(
+            "Machines share a name; only the first {MOST_NODES_IN_FULL} are shown in full."
+        ));
+        reports.truncate(MOST_NODES_IN_FULL);
+    }
     (reports, notes)
 }
 

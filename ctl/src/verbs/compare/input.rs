@@ -17,7 +17,7 @@ use gpunode_core::{
 use serde::Deserialize;
 
 use super::framing::{Framer, Piece};
-use crate::Exit;
+use crate::{Exit, gzip};
 
 /// One reader cannot feed more.
 const MOST_THREADS: usize = 4;
@@ -116,7 +116,7 @@ fn read_path(path: &Path, send: &mut dyn FnMut(Item)) {
     }
 }
 
-/// A folder's `.json` and `.jsonl` files; where it has none, as after `clush --outdir`, all its files.
+/// A folder's `.json` and `.jsonl` files, also with `.gz`; where it has none, as after `clush --outdir`, all its files.
 fn reports_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -126,8 +126,9 @@ fn reports_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
         }
     }
     let is_json = |file: &PathBuf| {
-        let ending = file.extension().unwrap_or_default();
-        ending.eq_ignore_ascii_case("json") || ending.eq_ignore_ascii_case("jsonl")
+        let name = file.to_string_lossy().to_lowercase();
+        let name = name.trim_end_matches(".gz");
+        name.ends_with(".json") || name.ends_with(".jsonl")
     };
     if files.iter().any(is_json) {
         files.retain(is_json);
@@ -140,7 +141,7 @@ fn reports_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read_stream(stream: impl io::Read, source: &str, send: &mut dyn FnMut(Item)) -> io::Result<()> {
-    let rest = Framer::read(stream, &mut |piece| {
+    let rest = Framer::read(gzip::unpacked(stream)?, &mut |piece| {
         let source = source.to_owned();
         send(Item::Piece { source, piece });
     })?;

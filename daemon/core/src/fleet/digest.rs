@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::namesakes::Namesake;
 use crate::{
     catalogue::RateMetric,
     catalogue::Test,
@@ -146,15 +147,12 @@ impl WrittenTest {
     }
 }
 
-impl Digest {
-    /// Two machines can share a short name, but not a card.
-    pub(super) fn may_be(&self, other: &Self) -> bool {
-        let shared = |card: &Card| other.cards.iter().any(|theirs| theirs.uuid == card.uuid);
-        self.cards.is_empty() || other.cards.is_empty() || self.cards.iter().any(shared)
+impl Namesake for Digest {
+    fn uuids(&self) -> impl Iterator<Item = &str> {
+        self.cards.iter().map(|card| card.uuid.as_str())
     }
 
-    /// Takes from an older report of the same node what this one does not say.
-    pub(super) fn inherit(&mut self, older: &Self) {
+    fn inherit(&mut self, older: Self) {
         for card in &mut self.cards {
             let Some(old) = older.cards.iter().find(|old| old.uuid == card.uuid) else {
                 continue;

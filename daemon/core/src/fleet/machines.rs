@@ -1,31 +1,26 @@
 //! Joins the whole reports of one node, such as those of a burn-in, a shmoo and a later `status`.
 
+use super::namesakes::{Namesake, newest_of_each};
 use crate::{report::Report, run::TestResult};
 
 /// One report for each machine among `namesakes`: its newest, with the results that only older
 /// ones have.
 pub fn machines(mut namesakes: Vec<Report>) -> Vec<Report> {
     namesakes.sort_by_key(|report| report.generated);
-    let mut machines: Vec<Report> = Vec::new();
-    for mut report in namesakes {
-        match machines.iter_mut().find(|older| may_be(older, &report)) {
-            Some(older) => {
-                inherit(&mut report, std::mem::take(&mut older.tests));
-                *older = report;
-            }
-            None => machines.push(report),
-        }
+    newest_of_each(namesakes)
+}
+
+impl Namesake for Report {
+    fn uuids(&self) -> impl Iterator<Item = &str> {
+        self.gpus.iter().map(|gpu| gpu.uuid.as_str())
     }
-    machines
+
+    fn inherit(&mut self, older: Self) {
+        inherit_results(self, older.tests);
+    }
 }
 
-fn may_be(one: &Report, other: &Report) -> bool {
-    let shared =
-        (one.gpus.iter()).any(|gpu| other.gpus.iter().any(|theirs| theirs.uuid == gpu.uuid));
-    shared || one.gpus.is_empty() || other.gpus.is_empty()
-}
-
-fn inherit(report: &mut Report, older: Vec<TestResult>) {
+fn inherit_results(report: &mut Report, older: Vec<TestResult>) {
     for old in older {
         let is_fitted = old.subject.pci.is_none()
             || (report.gpus.iter()).any(|gpu| gpu.subject().is(&old.subject));

@@ -7,6 +7,7 @@ mod cohort;
 mod digest;
 pub mod hostlist;
 mod machines;
+mod namesakes;
 pub mod redact;
 pub mod rma;
 mod settings;
@@ -148,18 +149,12 @@ impl Comparison {
 fn merge(mut digests: Vec<Digest>) -> (Vec<Digest>, Vec<Finding>) {
     digests.sort_by(|a, b| (&a.node, a.generated).cmp(&(&b.node, b.generated)));
     let mut names: BTreeMap<String, Vec<Digest>> = BTreeMap::new();
-    for mut digest in digests {
-        let namesakes = names.entry(digest.node.clone()).or_default();
-        match namesakes.iter_mut().find(|old| old.may_be(&digest)) {
-            Some(older) => {
-                digest.inherit(older);
-                *older = digest;
-            }
-            None => namesakes.push(digest),
-        }
+    for digest in digests {
+        names.entry(digest.node.clone()).or_default().push(digest);
     }
+    let machines = names.into_values().map(namesakes::newest_of_each);
     let (mut nodes, mut findings) = (Vec::new(), Vec::new());
-    for (place, mut node) in names.into_values().flat_map(|same| (1..).zip(same)) {
+    for (place, mut node) in machines.flat_map(|same| (1..).zip(same)) {
         if place > 1 {
             let detail = format!("also calls itself {}, but has other GPUs", node.node);
             node.node = format!("{}#{place}", node.node);
