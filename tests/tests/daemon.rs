@@ -251,3 +251,22 @@ fn the_demo_tells_its_whole_story() {
         .collect();
     assert_eq!(verdicts, ["HEALTHY", "DRAINED", "HEALTHY"]);
 }
+
+#[test]
+fn a_host_name_cannot_drive_the_terminal() {
+    let rig = Rig::new(1);
+    let name_host =
+        |name: &[u8]| std::fs::write(rig.node.path("/proc/sys/kernel/hostname"), name).unwrap();
+    name_host("nœud-1.example.org\n".as_bytes());
+    assert_eq!(rig.ctl(&["check", "--json"]).report().node, "nœud-1");
+
+    name_host(b"gn1\x1b[31m\xc2\x9b\xff\n");
+    let is_harmless = |run: rig::Run| !run.says("gn1").stdout.contains(['\x1b', '\u{9b}']);
+    assert!(is_harmless(rig.ctl(&["status"])) && is_harmless(rig.ctl(&["check"])));
+    let mut diag = rig.command("ctl");
+    diag.args(["diag", "--gpu", "0"])
+        .env("SLURMD_NODENAME", "gn1\x1b[31m");
+    assert!(is_harmless(rig::Run::of(&mut diag)));
+    let _daemon = rig.start();
+    assert!(is_harmless(rig.ctl(&["status"])));
+}

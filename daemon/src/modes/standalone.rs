@@ -13,6 +13,7 @@ use gpunode_core::{
     run::{RunPlan, RunRequest, RunUpdate},
     scheduler::visible_to_job,
     stored::Records,
+    text::one_line,
 };
 
 use crate::{
@@ -114,7 +115,7 @@ pub fn diag(
     let mut report = finished.unwrap_or_else(|| state.report());
     // The reports of a Slurm job are matched against Slurm's list of nodes.
     if let Ok(name) = std::env::var("SLURMD_NODENAME") {
-        report.node = name;
+        report.node = one_line(&name);
     }
     Ok(report)
 }

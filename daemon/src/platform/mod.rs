@@ -11,6 +11,7 @@ use std::{
 use gpunode_core::{
     burn::Halt,
     rules::devices::{Access, DeviceFile, Found},
+    text::one_line,
 };
 use gpunode_kernels::{
     burn,
@@ -42,10 +43,11 @@ pub trait Platform: Node + Devices + Probes + Send + Sync {
         )
     }
 
-    /// The short host name.
+    /// The short host name. The kernel takes any bytes for one, and it ends up on terminals.
     fn host_name(&self) -> io::Result<String> {
-        let name = std::fs::read_to_string(self.path("/proc/sys/kernel/hostname"))?;
-        Ok(name.trim().split('.').next().unwrap_or_default().to_owned())
+        let name = std::fs::read(self.path("/proc/sys/kernel/hostname"))?;
+        let name = String::from_utf8_lossy(&name);
+        Ok(one_line(name.split('.').next().unwrap_or_default()))
     }
 }
 
