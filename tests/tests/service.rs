@@ -214,6 +214,19 @@ fn diag_with_no_gpu_points_to_the_simulator() {
 }
 
 #[test]
+fn a_diag_that_a_pause_overtakes_names_the_pause_and_not_a_missing_gpu() {
+    let rig = Rig::new(1);
+    let _daemon = rig.start();
+    // The run waits for a look at the node, which now never comes.
+    rig.node.hang_driver().unwrap();
+    rig.ctl(&["diag", "--detach"]).exits(0);
+    rig.ctl(&["pause", "--reason", "new driver"]).exits(0);
+    let run = rig.ctl(&["diag", "--attach"]).exits(3).says("new driver");
+    assert!(!run.stderr.contains("no GPU"), "{}", run.stderr);
+    assert!(rig.ctl(&["diag", "--attach", "--json"]).report().cut_short);
+}
+
+#[test]
 fn a_detached_diag_is_listed_and_can_be_cancelled_and_attached_to() {
     let rig = Rig::new(1);
     let _daemon = rig.start();

@@ -132,7 +132,9 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         }
     };
     session.show(&report, || render::results::diag(&report))?;
-    if report.gpus.is_empty() && report.tests.is_empty() && !stop.requested() {
+    // A pause drops what was seen of the node, so its report lists no GPU either.
+    let has_looked = report.pause.is_none() && !report.first_look_pending && !report.cut_short;
+    if report.gpus.is_empty() && report.tests.is_empty() && has_looked && !stop.requested() {
         remark(
             "\nThere is no GPU to test here. To see gpunode work on a simulated node, run this in its source tree:",
         );

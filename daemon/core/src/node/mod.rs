@@ -226,7 +226,7 @@ impl State {
 
     fn stop_all_work(&mut self) {
         self.runs.conclude();
-        self.runs.drop_queued(false);
+        self.runs.drop_queued(true);
         if self.runs.running().is_some() {
             self.outbox.push(Effect::StopRun);
         }
