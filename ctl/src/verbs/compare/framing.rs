@@ -230,3 +230,46 @@ fn split_label(line: &str) -> (&str, &str) {
         (label, Some(text)) => (label, text.strip_prefix(' ').unwrap_or(text)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn texts_under(label: &str, stream: &[u8]) -> Vec<String> {
+        let mut texts = Vec::new();
+        let mut keep = |piece: Piece| texts.extend((piece.label == label).then_some(piece.text));
+        assert!(Framer::read(stream, &mut keep).is_ok());
+        texts
+    }
+
+    fn report(reason: &str) -> String {
+        let reason = serde_json::Value::from(reason);
+        format!(r#"{{"schema":1,"node":"gn1","reason":{reason},"gpus":[{{"index":0}}]}}"#)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_report_is_whole_however_srun_cuts_and_interleaves_it(
+            reason in r#"[a {}\[\]":,\\]{0,200}"#,
+            width in 16..80usize,
+            other in r#"[{}\[\]":, a]{0,9}"#,
+        ) {
+            let report = report(&reason);
+            let pieces = report.as_bytes().chunks(width);
+            let lines = pieces.map(|piece| [b"0: ", piece, b"\n1: ", other.as_bytes(), b"\n"].concat());
+            let stream = Vec::from_iter(lines).concat().repeat(2);
+            prop_assert_eq!(texts_under("0", &stream), [&*report; 2]);
+        }
+
+        #[test]
+        fn no_damage_costs_the_next_report(noise in any::<Vec<u8>>(), at in 1..50usize) {
+            let report = report("fine");
+            let stream = [&report.as_bytes()[..at], &noise, b"\n", report.as_bytes()].concat();
+            prop_assert_eq!(texts_under("", &stream).pop(), Some(report));
+        }
+    }
+}

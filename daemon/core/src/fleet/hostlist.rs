@@ -101,6 +101,8 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -129,5 +131,24 @@ mod tests {
     fn folding_undoes_expanding() {
         let list = "gn[001-003,007],login,n9,n[10-11]";
         assert_eq!(fold(expand(list).unwrap().iter().map(String::as_str)), list);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_names_come_back_from_their_folded_list(
+            names in prop::collection::btree_set("(gn|r1-n|é)(0{0,2}[0-9]{0,2}|1844674407370955161[4-6])", 1..40),
+        ) {
+            let back = expand(&fold(names.iter().map(String::as_str))).unwrap();
+            prop_assert_eq!(BTreeSet::from_iter(back), names);
+        }
+
+        #[test]
+        fn any_text_is_refused_or_gives_plain_names(list in r"(gn|[\[\]\-, +]|\[[0-9]-[0-9]\]|[0-9]|.){0,8}") {
+            for name in expand(&list).unwrap_or_default() {
+                prop_assert!(!name.is_empty() && literal(&name).is_ok(), "{:?}", name);
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
@@ -295,5 +296,20 @@ fn a_node_is_empty_only_once_its_last_job_has_completed() {
     ] {
         let node = first_reading(state, "fan");
         assert_eq!(node.closed && node.empty, expected, "{state}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_reason_passes_for_another_field_or_for_ours(
+        text in "(\n| |State=IDLE|Reason=gpunode: x|BootTime=7|ResumeAfterTime=7| \\[root@1000\\]| : Not responding|.){0,8}",
+    ) {
+        let reason = format!("fan{text} [alice@2000]");
+        let node = shown("IDLE+DRAIN", &reason);
+        prop_assert!(!node.reason.as_ref().unwrap().text.contains(char::is_control));
+        prop_assert_eq!(Node { reason: None, ..node }, shown("IDLE+DRAIN", ""));
+        prop_assert_eq!(first_reading("IDLE+DRAIN", &reason).hold, Hold::Theirs);
     }
 }

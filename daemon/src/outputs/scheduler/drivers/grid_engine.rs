@@ -132,6 +132,8 @@ impl Queues {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -156,5 +158,16 @@ mod tests {
             assert_eq!((node.hold, node.empty), (expected, false));
         }
         assert_eq!(Queues::read(""), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_jobs_name_passes_for_a_queue(name in "[!-~]{1,10}", used in 0..3u8) {
+            let output = format!("a.q@gn1  BIP  0/{used}/8  0.10  lx-amd64  d\n  7 0.5 {name} user r 01/01/2026 10:00:00 1\n");
+            let queues = Queues::read(&output).unwrap();
+            prop_assert_eq!((queues.enabled.len(), queues.disabled.len(), queues.busy), (0, 1, used > 0));
+        }
     }
 }

@@ -78,6 +78,8 @@ fn parse(output: &str) -> Option<NodeState> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -99,6 +101,18 @@ mod tests {
                 (hold, boot, false),
                 "{status}"
             );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_comment_passes_for_the_hosts_state(comment in "(\n|STATUS NJOBS\nok 0|\nADMIN ACTION COMMENT: gpunode: x|.){0,6}") {
+            let output = format!("HOST gn1\nSTATUS NJOBS\nclosed_Adm 1\n\n ADMIN ACTION COMMENT: \"fan{comment}\"\n");
+            let node = parse(&output).unwrap();
+            prop_assert_eq!((node.hold, node.closed, node.empty), (Hold::Theirs, true, false));
+            prop_assert!(!node.reason.unwrap().contains(char::is_control));
         }
     }
 }

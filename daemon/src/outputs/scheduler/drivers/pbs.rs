@@ -178,6 +178,8 @@ fn host_state(vnodes: &[Vnode]) -> NodeState {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     const OURS: &str = "gpunode: xid79";
@@ -225,5 +227,17 @@ mod tests {
         }
         assert_eq!(host(&[theirs, ours]).reason.as_deref(), Some(OURS));
         assert!(parse("").is_none());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_comment_makes_an_admins_host_ours(comment in "(\n|\n state = free|\n comment = gpunode: x|.){0,6}") {
+            let output = format!("gn1\n     state = offline\n     comment = fan{comment}\n\n");
+            // Output that cannot be read changes nothing either.
+            let hold = parse(&output).map(|vnodes| vnodes[0].hold());
+            prop_assert!(hold.is_none_or(|hold| hold == Hold::Theirs));
+        }
     }
 }
