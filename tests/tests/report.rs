@@ -95,7 +95,7 @@ fn a_run_shows_its_verdict_first_and_then_every_kind_of_evidence() {
             "Evidence of failures",
             "gpunodectl diag sm --seed",
             "Coverage",
-            "Not run: selftest",
+            "Not run: memory, selftest",
         ],
     );
     for fetching in ["<script", "<link", "src=", "href=", "url(", "@import"] {
