@@ -85,7 +85,9 @@ impl World {
                 "a job is admitted to a GPU that is known bad: {entry:?}"
             );
             // Every boot owes a test, and a daemon that cannot start must not drain a cluster.
-            let lacks_daemon = self.daemon.is_none() && entry.cause == Cause::Boot;
+            // Without one, the worker that gets lost is the hook's own.
+            let lacks_daemon = self.daemon.is_none()
+                && (entry.cause == Cause::Boot || self.machine.survey_workers_crash);
             let is_excused = entry.may_be_unprovable || self.ledger.is_blind() || lacks_daemon;
             assert!(
                 is_excused && verdict == Verdict::Unknown,
