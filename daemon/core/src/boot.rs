@@ -68,6 +68,11 @@ impl Boot {
         self.began_in_service
     }
 
+    /// The first survey is so late that `on-unknown` may let jobs in. They were not there before.
+    pub(crate) fn note_lost_survey(&mut self) {
+        self.began_in_service = false;
+    }
+
     pub(crate) fn note_survey(&mut self) {
         self.has_looked = true;
         self.surveyed.clone_from(&self.id);

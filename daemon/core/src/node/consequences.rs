@@ -293,6 +293,9 @@ impl State {
 
     /// Ends the time before jobs, and opens the boot gate.
     pub(super) fn watch_boot(&mut self) {
+        if self.poller.overdue_by(self.now).is_some() {
+            self.boot.note_lost_survey();
+        }
         if self.boot.is_starting() {
             self.spare_running_jobs();
         }

@@ -170,6 +170,12 @@ impl Ledger {
         let is_news = !self.seen.slots.is_empty() && !self.seen.is_spared;
         self.seen.hangs = Streak::default();
         self.seen.has_seen_this_boot = true;
+        for card in Vec::from_iter(self.entries.iter().map(|entry| entry.card)) {
+            let is_off_bus = |own: &Hardware| own.card == card && own.flaw == Some(Flaw::OffBus);
+            if !seated.iter().any(is_off_bus) {
+                self.mended(card, Cause::DriverHangs);
+            }
+        }
         self.seen.away.extend(self.seen.slots.values());
         for &Hardware { card, flaw } in seated {
             if flaw == Some(Flaw::OffBus) {
@@ -181,7 +187,6 @@ impl Ledger {
             }
             self.seen.away.remove(&card);
             self.mended(card, Cause::OffBus);
-            self.mended(card, Cause::DriverHangs);
             if self.seen.slots.insert(card.slot, card) != Some(card) && is_news {
                 self.add(card, Cause::NewCard, BOOT_TESTS);
             }

@@ -167,3 +167,15 @@ fn a_gpu_that_runs_nothing_owes_its_boot_test_once_it_can_unless_a_job_set_it_up
         }
     }
 }
+
+#[test]
+fn a_job_that_came_in_while_the_first_survey_was_stuck_spares_no_boot_test() {
+    let mut world = World::before_first_look(Config::default(), IDLE_DAEMON);
+    world.state.step(Event::Tick, world.now);
+    world.wait(Period::minutes(11));
+    assert_eq!(world.verdict(), Verdict::Unknown);
+    world.state.claims.jobs = claims_on(vec![gpu(0).pci]);
+    world.tick();
+    world.state.assessed(world.sight.clone());
+    assert_eq!(world.judged().1, "boot test pending");
+}
