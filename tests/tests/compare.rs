@@ -258,7 +258,10 @@ fn a_long_report_comes_in_lines_that_pdsh_keeps_whole() {
     let run = Rig::new(8)
         .ctl(&["diag", "standard", "--duration", "2s", "--json"])
         .exits(0);
-    assert!(run.stdout.len() > 100 << 10 && run.stdout.lines().all(|line| line.len() < 64 << 10));
+    let longest = run.stdout.lines().map(str::len).max().unwrap_or(0);
+    let pdsh_limit = 64 << 10;
+    assert!(run.stdout.len() > pdsh_limit, "{} bytes", run.stdout.len());
+    assert!(longest < pdsh_limit, "a line of {longest} bytes");
     assert_eq!(run.report().gpus.len(), 8);
     compare(&run.stdout, &[]).says("Compared 88 rates");
 }

@@ -129,6 +129,8 @@ impl Debt {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         self.cause == other.cause
             && self.subject.is(&other.subject)
+            // One that names only a slot may be about the next card in it.
+            && self.subject.gpu == other.subject.gpu
             && self.proof.part == other.proof.part
     }
 

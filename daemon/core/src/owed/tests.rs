@@ -76,3 +76,19 @@ fn a_cause_from_a_newer_release_is_still_owed_and_stored_as_it_was() {
     (record.debts[0].cause, record.debts[0].about) = ("after-job".into(), Some("4711".into()));
     assert_eq!(Owed::from_record(record.clone()).to_record(), record);
 }
+
+#[test]
+fn a_debt_of_a_slot_does_not_replace_that_of_the_card_which_was_in_it() {
+    let pci = "0000:3b:00.0".parse().ok();
+    let mut owed = Owed::default();
+    for gpu in [Some("GPU-1".to_owned()), None] {
+        let subject = crate::finding::Subject { gpu, pci };
+        owed.add(Debt::new(
+            subject,
+            Cause::Doubt,
+            Default::default(),
+            Default::default(),
+        ));
+    }
+    assert_eq!(owed.all().len(), 2);
+}

@@ -77,6 +77,7 @@ impl Records {
         replace_or_add(&mut self.owed.debts, other.owed.debts, |ours, theirs| {
             (&ours.cause, &ours.about, &ours.part) == (&theirs.cause, &theirs.about, &theirs.part)
                 && ours.subject.is(&theirs.subject)
+                && ours.subject.gpu == theirs.subject.gpu
         });
         self.owed.cards.extend(other.owed.cards);
         if !other.boot.id.is_empty() {

@@ -170,12 +170,10 @@ impl Ledger {
         let is_news = !self.seen.slots.is_empty() && !self.seen.is_spared;
         self.seen.hangs = Streak::default();
         self.seen.has_seen_this_boot = true;
-        for card in Vec::from_iter(self.entries.iter().map(|entry| entry.card)) {
-            let is_off_bus = |own: &Hardware| own.card == card && own.flaw == Some(Flaw::OffBus);
-            if !seated.iter().any(is_off_bus) {
-                self.mended(card, Cause::DriverHangs);
-            }
-        }
+        // The hang was the node's. A card that left meanwhile is a new one if it comes back.
+        self.entries.retain(|entry| {
+            entry.cause != Cause::DriverHangs || seated.iter().any(|own| own.card == entry.card)
+        });
         self.seen.away.extend(self.seen.slots.values());
         for &Hardware { card, flaw } in seated {
             if flaw == Some(Flaw::OffBus) {
@@ -187,6 +185,7 @@ impl Ledger {
             }
             self.seen.away.remove(&card);
             self.mended(card, Cause::OffBus);
+            self.mended(card, Cause::DriverHangs);
             if self.seen.slots.insert(card.slot, card) != Some(card) && is_news {
                 self.add(card, Cause::NewCard, BOOT_TESTS);
             }
