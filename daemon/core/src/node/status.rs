@@ -264,8 +264,7 @@ impl State {
     /// Tells the history of new warnings, and of a change of verdict.
     pub(super) fn record_news(&mut self) {
         let self_checks = self.self_checks();
-        let (admission, is_pending) =
-            (self.decide(&self_checks, &[]), self.first_look_is_pending());
+        let is_pending = self.first_look_is_pending();
         if let Some(seen) = self.seen.as_ref().filter(|_| !is_pending) {
             let proof_checks = self.grounds().proof_checks();
             for check in self
@@ -277,7 +276,12 @@ impl State {
                     .record(Kind::Warning, check.subject.clone(), &message);
             }
         }
-        if let Some(kind) = self.verdicts.note(&admission, is_pending, self.now.wall) {
+        // A verdict that takes the node out bears on the next: coming back takes a clean look.
+        loop {
+            let admission = self.decide(&self_checks, &[]);
+            let Some(kind) = self.verdicts.note(&admission, is_pending, self.now.wall) else {
+                return;
+            };
             self.outbox.record(
                 kind,
                 Subject::NODE,

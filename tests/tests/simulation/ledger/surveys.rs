@@ -170,9 +170,10 @@ impl Ledger {
         let is_news = !self.seen.slots.is_empty() && !self.seen.is_spared;
         self.seen.hangs = Streak::default();
         self.seen.has_seen_this_boot = true;
-        // The hang was the node's. A card that left meanwhile is a new one if it comes back.
+        // A hang or a pause was the node's. A card that left meanwhile is a new one if it comes back.
         self.entries.retain(|entry| {
-            entry.cause != Cause::DriverHangs || seated.iter().any(|own| own.card == entry.card)
+            !matches!(entry.cause, Cause::DriverHangs | Cause::Unpause)
+                || seated.iter().any(|own| own.card == entry.card)
         });
         self.seen.away.extend(self.seen.slots.values());
         for &Hardware { card, flaw } in seated {
