@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{ffi::CStr, ptr::null_mut, sync::Arc};
+use std::{ffi::CStr, mem::ManuallyDrop, ptr::null_mut, sync::Arc};
 
 use cudarc::driver::{
     CudaContext, DriverError, result,
@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 pub enum CudaError {
     #[error("libcuda.so.1 is not installed")]
     NoLibrary,
+    #[error(
+        "a toolkit's stub libcuda.so hides the driver's library; take its folder out of /etc/ld.so.conf.d"
+    )]
+    HiddenByStub,
     #[error("CUDA error {code} ({name})")]
     Call { code: u32, name: String },
 }
@@ -46,7 +50,30 @@ fn start() -> Result<(), CudaError> {
     if !unsafe { sys::is_culib_present() } {
         return Err(CudaError::NoLibrary);
     }
-    Ok(result::init()?)
+    match result::init() {
+        Err(error) if error.0 == sys::CUresult::CUDA_ERROR_STUB_LIBRARY => Err(explain_stub(error)),
+        started => Ok(started?),
+    }
+}
+
+/// cudarc has loaded `libcuda.so`. The node is at fault only if `libcuda.so.1`, which users'
+/// programs load, is a stub too.
+fn explain_stub(error: DriverError) -> CudaError {
+    // SAFETY: as in `start`. `cuInit` has this signature, and the library is never unloaded.
+    let status = unsafe {
+        libloading::Library::new("libcuda.so.1").and_then(|library| {
+            let library = ManuallyDrop::new(library);
+            Ok(library
+                .get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit")?(
+                0
+            ))
+        })
+    };
+    match status {
+        Err(_) => CudaError::NoLibrary,
+        Ok(status) if status == error.0 as u32 => error.into(),
+        Ok(_) => CudaError::HiddenByStub,
+    }
 }
 
 /// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.

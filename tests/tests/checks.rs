@@ -234,13 +234,13 @@ fn a_display_server_fails_the_gpu_that_it_holds() {
 }
 
 #[test]
-fn a_watchdog_or_an_active_display_fails_by_itself() {
+fn a_watchdog_fails_by_itself_and_a_text_console_only_warns() {
     let rig = Rig::new(2);
     rig.node.set_reading(0, "kernel-timeout", 1).unwrap();
     rig.node.set_reading(1, "display-active", 1).unwrap();
     let report = rig.check(1);
     report.shows("headless", Gpu(0), Fail, "watchdog");
-    report.shows("headless", Gpu(1), Fail, "a display is active");
+    report.shows("headless", Gpu(1), Warn, "a display is active");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use gpunode_core::report::{Report, Verdict};
 use gpunode_sim::node::SimNode;
 use gpunoded::platform::Platform;
 use rig::Rig;
+use rustix::process::Signal;
 
 fn append(rig: &Rig, lines: &str) {
     let log = fs::File::options()
@@ -150,4 +151,60 @@ fn a_gap_and_an_unreadable_log_are_reported() {
     assert_eq!(says("cannot read /dev/kmsg").verdict, Verdict::Unknown);
     rig.node.write("/dev/kmsg", "").unwrap();
     rig.wait_for_verdict(Verdict::Degraded);
+}
+
+#[test]
+fn records_of_several_messages_and_storms_reach_the_daemon() {
+    let rig = Rig::new(3);
+    let _daemon = rig.start();
+    let log = |message: &str| rig.node.log_kernel(message).unwrap();
+    log("NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:");
+    log(&format!("NVRM: BAR1 is 0M @ 0x0 (PCI:{})", SimNode::pci(0)));
+    wait_for_fault(&rig, "no address space");
+    let device = format!("  device_id: {}", SimNode::pci(1));
+    for field in [
+        "event severity: fatal",
+        &device,
+        "  vendor_id: 0x10de, device_id: 0x2330",
+    ] {
+        log(&format!("{{2}}[Hardware Error]: {field}"));
+    }
+    wait_for_fault(&rig, "fatal bus error");
+    for link in 0..54 {
+        let text = format!("RLW_SRC_TRACK Nonfatal XC0 i0 Link {:02}", link % 18);
+        rig.node.log_xid(2, 145, &text).unwrap();
+    }
+    rig.wait_for("a warning of the storm", |report| {
+        (report.checks.iter()).any(|check| check.detail.contains("50 times or more"))
+    });
+    rig.ctl(&["events"])
+        .says("is owed for a doubt from the kernel log");
+}
+
+#[test]
+fn a_sites_own_message_counts_from_a_reload_until_it_leaves_the_config() {
+    let rig = Rig::new(1);
+    let daemon = rig.start();
+    rig.configure(
+        "[kernel-log.messages.nic-1]
+         text = 'mlx5_core *health compromised'
+         response = 'drain'
+         meaning = 'an adapter has failed'
+         action = 'call the network team'",
+    );
+    daemon.signal(Signal::HUP).unwrap();
+    rig.wait_for_log("reloaded");
+    let message = "mlx5_core 0000:a1:00.0: device's health compromised";
+    rig.node.log_kernel(message).unwrap();
+    let report = wait_for_fault(&rig, "nic-1: an adapter has failed");
+    assert_eq!(
+        (&*report.reason, &*report.faults[0].action),
+        ("log-nic-1 inspect", "call the network team")
+    );
+    rig.ctl(&["explain", "nic-1"])
+        .exits(0)
+        .says("an adapter has failed");
+    rig.configure("");
+    daemon.signal(Signal::HUP).unwrap();
+    rig.wait_for_verdict(Verdict::Healthy);
 }

@@ -239,7 +239,7 @@ fn links_and_ports_are_held_to_what_they_were() {
     assert!(
         rig.wait_for_verdict(Drained).faults[0]
             .summary
-            .contains("link errors")
+            .contains("CRC errors on link 0")
     );
 }
 

@@ -203,8 +203,12 @@ fn our_own_crash_and_a_busy_gpu_blame_no_one() {
     });
     rig.node.plant_under_probes(&plants).unwrap();
     let results = diag(&rig, &[], 3);
-    assert!(results[0].interrupted && results[1].interrupted);
-    assert_eq!(verdict(&results[2]), (Outcome::Unknown, None));
+    assert!(results[0].interrupted);
+    for result in &results[1..] {
+        assert_eq!(verdict(result), (Outcome::Unknown, None));
+    }
+    rig.node.set_reading(1, "memory-used", 1 << 30).unwrap();
+    assert!(diag(&rig, &[], 3)[1].interrupted);
 }
 
 #[test]

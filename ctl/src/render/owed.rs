@@ -1,11 +1,17 @@
 //! The tests that a node owes.
 
-use gpunode_core::report::{OwedReport, Report};
+use gpunode_core::report::{FaultReport, OwedReport, Report};
 
 /// One block for each test, cause and next step, however many GPUs owe it.
 pub(super) fn lines(report: &Report) -> String {
     // A fault says itself what clears it.
-    let is_retest = |owed: &OwedReport| report.faults.iter().any(|fault| fault.id == owed.id);
+    let is_retest = |owed: &OwedReport| {
+        report
+            .faults
+            .iter()
+            .flat_map(FaultReport::ids)
+            .any(|id| *id == owed.id)
+    };
     let mut owed = Vec::from_iter(report.owed.iter().filter(|owed| !is_retest(owed)));
     owed.sort_by_key(|owed| key(owed));
     let groups = owed.chunk_by(|one, next| key(one) == key(next));

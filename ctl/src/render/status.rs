@@ -4,7 +4,7 @@ use gpunode_core::{
     catalogue::SelfCheck,
     finding::{Outcome, Subject},
     gpu::Gpu,
-    report::{DrainedBy, FaultReport, Hold, Report, Verdict},
+    report::{ConsequenceReport, DrainedBy, FaultReport, Hold, Report, Verdict},
     scheduler::View,
     text::counted,
 };
@@ -129,10 +129,15 @@ pub(super) fn faults(report: &Report) -> String {
             blame,
             action,
             clears,
+            consequences,
             ..
         } = fault;
+        let effect = |effect: &ConsequenceReport| {
+            format!("      hence:  {}: {}\n", effect.id, effect.summary)
+        };
+        let effects = String::from_iter(consequences.iter().map(effect));
         format!(
-            "    {summary} ({blame})\n      next:   {action}\n      clears: {clears}\n      id:     {id}\n"
+            "    {summary} ({blame})\n{effects}      next:   {action}\n      clears: {clears}\n      id:     {id}\n"
         )
     };
     let groups = report
@@ -236,10 +241,14 @@ fn scheduler(view: &View) -> String {
 
 fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
     let subject = gpu.subject();
+    let is_hit_by = |fault: &FaultReport| {
+        let mut effects = fault.consequences.iter();
+        fault.subject.is(&subject) || effects.any(|effect| effect.subject.is(&subject))
+    };
     let state =
         if !gpu.present {
             "MISSING"
-        } else if report.faults.iter().any(|fault| fault.subject.is(&subject)) {
+        } else if report.faults.iter().any(is_hit_by) {
             "FAULT"
         } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
             "warn"

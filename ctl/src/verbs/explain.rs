@@ -1,26 +1,36 @@
 //! `explain`: what the catalogue says of a code.
 
 use anyhow::Result;
-use gpunode_core::kernel_log::{self, Kind, Rating, Topic};
+use gpunode_core::{
+    kernel_log::{self, Kind, Rating, Topic},
+    text::one_line,
+};
 use serde_json::{Value, json};
 
 use crate::{Exit, Session};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// An Xid such as 79, an SXid such as sxid20034, or off-bus, init-failed, api-mismatch or aer
+    /// An Xid such as 79, an SXid such as sxid20034, or the name of another record, such as aer or off-bus
     #[arg(required = true)]
     code: Vec<String>,
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let typed = arguments.code.join(" ");
-    let (kind, code) = parse(&typed).ok_or_else(|| {
-        Exit::Usage.because(format!(
-            "{typed:?} is not one code like 79 or sxid20034, nor off-bus, init-failed, api-mismatch or aer"
-        ))
-    })?;
-    let readings = kernel_log::explain(kind, code, &session.context()?.config.kernel_log);
+    let typed = typed.trim().trim_end_matches([',', ':']);
+    let context = session.context()?;
+    let meanings = [parse_name(typed), parse_code(typed)].into_iter().flatten();
+    let readings = meanings
+        .map(|(kind, code)| kernel_log::explain(kind, code, &context.config.kernel_log))
+        .find(|readings| !readings.is_empty())
+        .ok_or_else(|| {
+            let names = Vec::from_iter(kernel_log::message_names().map(|name| name.to_string()));
+            Exit::Usage.because(format!(
+                "{typed:?} is not one code like 79 or sxid20034, nor aer, {} or a message in the config",
+                names.join(", ")
+            ))
+        })?;
     // A code with several readings leads with the gravest.
     let gravest = readings.iter().max_by_key(|(_, rating)| rating.response);
     let mut value = gravest.map_or_else(|| json!({}), as_json);
@@ -29,13 +39,14 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Takes `79`, `Xid 79:`, a fault's name such as `xid79`, and the kinds without codes.
-fn parse(typed: &str) -> Option<(Kind, Option<u32>)> {
-    let typed = typed.trim().trim_end_matches([',', ':']);
-    let Some(start) = typed.find(|c: char| c.is_ascii_digit()) else {
-        let kind = typed.parse().ok()?;
-        return (!matches!(kind, Kind::Xid | Kind::Sxid)).then_some((kind, None));
-    };
+fn parse_name(typed: &str) -> Option<(Kind, Option<u32>)> {
+    let kind = typed.parse().ok()?;
+    (!matches!(kind, Kind::Xid | Kind::Sxid)).then_some((kind, None))
+}
+
+/// Takes `79`, `Xid 79` and a fault's name such as `xid79`.
+fn parse_code(typed: &str) -> Option<(Kind, Option<u32>)> {
+    let start = typed.find(|c: char| c.is_ascii_digit())?;
     let code = typed[start..].parse().ok()?;
     let kind = match &typed[..start] {
         // Every SXid has five digits, and no Xid more than three.
@@ -49,7 +60,7 @@ fn parse(typed: &str) -> Option<(Kind, Option<u32>)> {
     matches!(kind, Kind::Xid | Kind::Sxid).then_some((kind, Some(code)))
 }
 
-fn as_json((topic, rating): &(Topic, Rating)) -> Value {
+fn as_json((topic, rating): &(Topic, Rating<'_>)) -> Value {
     let mut value = json!(rating);
     value["kind"] = json!(topic.kind);
     value["code"] = json!(topic.code);
@@ -59,7 +70,7 @@ fn as_json((topic, rating): &(Topic, Rating)) -> Value {
     value
 }
 
-fn as_text((topic, rating): &(Topic, Rating)) -> String {
+fn as_text((topic, rating): &(Topic, Rating<'_>)) -> String {
     let unknown = if rating.known {
         ""
     } else {
@@ -70,15 +81,17 @@ fn as_text((topic, rating): &(Topic, Rating)) -> String {
     } else {
         ""
     };
+    let storm =
+        (rating.in_a_storm()).map_or(String::new(), |storm| format!("\n           {storm}"));
     let clears = rating
         .advice()
         .map(|advice| format!("  clears:  {}\n", advice.clears));
     format!(
-        "{topic}: {}{unknown}\n  blame:   {}\n  gpunode: {}{source}\n  action:  {}\n{}\n",
-        rating.meaning,
+        "{topic}: {}{unknown}\n  blame:   {}\n  gpunode: {}{source}{storm}\n  action:  {}\n{}\n",
+        one_line(rating.meaning),
         rating.blame,
         rating.response.effect(),
-        rating.action(),
+        one_line(&rating.action()),
         clears.unwrap_or_default(),
     )
 }

@@ -31,7 +31,7 @@ struct Row<'a> {
     /// Without the function, which an Xid does not give.
     pci: Option<String>,
     #[serde(flatten)]
-    rating: Rating,
+    rating: Rating<'a>,
     port: Option<PciAddress>,
     pid: Option<u32>,
     program: Option<String>,
@@ -51,11 +51,11 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let input = open(&arguments.file).map_err(|cause| refuse(&cause))?;
     let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let mut digest = Digest::default();
-    let scanned = kernel_log::scan(input, |logged| {
+    let scanned = kernel_log::scan(input, settings, |logged| {
+        let rating = digest.add(&logged, settings);
         if session.json {
-            return write_row(&mut output, &logged, settings);
+            write_row(&mut output, &logged, rating)?;
         }
-        digest.add(logged, settings);
         Ok(())
     })
     .map_err(|error| match error {
@@ -72,7 +72,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         write_total(&mut output, &digest, scanned, settings)?;
     }
     output.flush()?;
-    remark_on_skipped(scanned, &digest);
+    remark_on_skipped(scanned, if session.json { 0 } else { digest.left_out });
     Ok(Exit::Done)
 }
 
@@ -88,13 +88,13 @@ fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     gzip::unpacked(File::open(path)?)
 }
 
-fn write_row(output: &mut impl Write, logged: &Logged, settings: &Settings) -> io::Result<()> {
+fn write_row(output: &mut impl Write, logged: &Logged, rating: Rating<'_>) -> io::Result<()> {
     let record = &logged.record;
     let row = Row {
         kind: record.topic.kind,
         code: record.topic.code,
         pci: record.pci.map(PciAddress::slot),
-        rating: record.topic.rate(settings),
+        rating,
         port: record.pci.filter(|_| record.on_port),
         pid: record.pid,
         program: record.program.as_deref().map(one_line),
@@ -123,9 +123,9 @@ fn write_incidents(
             (false, _) => "would not drain",
         };
         writeln!(output, "{}", place(episode))?;
-        writeln!(output, "  {}", episode.summary(settings))?;
+        writeln!(output, "  {}", one_line(&episode.summary(settings)))?;
         writeln!(output, "  blame: {}; {effect}", rating.blame)?;
-        writeln!(output, "  next:  {}\n", rating.action())?;
+        writeln!(output, "  next:  {}\n", one_line(&rating.action()))?;
     }
     Ok(())
 }
@@ -178,7 +178,7 @@ fn place(episode: &Episode) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }
 
-fn remark_on_skipped(scanned: Scanned, digest: &Digest) {
+fn remark_on_skipped(scanned: Scanned, left_out: u64) {
     if scanned.lines == 0 {
         remark("the log is empty; dmesg and journalctl -k may need root");
     }
@@ -193,7 +193,7 @@ fn remark_on_skipped(scanned: Scanned, digest: &Digest) {
         (scanned.passed_over, "line", foreign),
         (scanned.binary, "line", binary),
         (scanned.complaints, "line", complaint),
-        (digest.left_out, "record", too_many),
+        (left_out, "record", too_many),
     ] {
         if count > 0 {
             remark(&format!("skipped {} {why}", counted(count as usize, noun)));

@@ -142,6 +142,7 @@ words! {
         Floor = "floor",
         RequiredToolkit = "required-toolkit",
         RequiredMpi = "required-mpi",
+        Nvlinks = "nvlinks",
         /// The site's own response to a code in the kernel log.
         Response = "response",
     }

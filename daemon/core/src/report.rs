@@ -116,4 +116,23 @@ pub struct FaultReport {
     pub since: Option<Timestamp>,
     #[serde(default)]
     pub drill: bool,
+    /// The failures that follow from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub consequences: Vec<ConsequenceReport>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ConsequenceReport {
+    pub id: String,
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub summary: String,
+}
+
+impl FaultReport {
+    /// Its own id, and those of its consequences.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        let consequences = self.consequences.iter().map(|effect| &effect.id);
+        std::iter::once(&self.id).chain(consequences)
+    }
 }

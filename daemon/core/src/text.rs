@@ -1,7 +1,7 @@
 //! Text that came from outside, and words that people type.
 
 /// The digits that `text` starts with, and the rest.
-pub(crate) fn leading_digits(text: &str) -> (&str, &str) {
+pub fn leading_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 

@@ -1,18 +1,27 @@
 //! NVML inside a test's worker: readings, and whether somebody else has come to the GPU.
 
-use gpunode_core::{burn::Reading, run::Sample};
+use std::{path::PathBuf, thread, time::Duration};
+
+use gpunode_core::{
+    burn::{Occupancy, Reading},
+    run::Sample,
+};
 use nvml_wrapper::{
     Device, Nvml,
-    enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor},
+    enum_wrappers::device::{Clock, ComputeMode, EccCounter, MemoryError, TemperatureSensor},
 };
 
-use crate::platform::Platform;
+use crate::{observe::survey::nvml, platform::Platform};
+
+/// NVML lists a process only once its context is made, and until just before that is gone.
+const LISTING_LAG: Duration = Duration::from_millis(250);
 
 /// The GPUs of one worker that NVML answers for.
 pub(crate) struct Sensors<'a> {
     gpus: Vec<Device<'a>>,
     /// The survey has judged these, and a display server does not keep a GPU from being tested.
     drawing_before: Vec<u32>,
+    proc: PathBuf,
 }
 
 pub(crate) fn start_nvml(platform: &dyn Platform) -> Option<Nvml> {
@@ -26,16 +35,17 @@ fn drawing(gpu: &Device<'_>) -> impl Iterator<Item = u32> {
 }
 
 impl<'a> Sensors<'a> {
-    pub(crate) fn new(nvml: Option<&'a Nvml>, uuids: &[String]) -> Self {
+    pub(crate) fn new(platform: &dyn Platform, nvml: Option<&'a Nvml>, uuids: &[String]) -> Self {
         let find = |uuid: &String| nvml?.device_by_uuid(uuid.as_str()).ok();
-        Self::of(uuids.iter().filter_map(find).collect())
+        Self::of(platform, uuids.iter().filter_map(find).collect())
     }
 
     /// `gpus` may be MIG instances.
-    pub(crate) fn of(gpus: Vec<Device<'a>>) -> Self {
+    pub(crate) fn of(platform: &dyn Platform, gpus: Vec<Device<'a>>) -> Self {
         Self {
             drawing_before: gpus.iter().flat_map(drawing).collect(),
             gpus,
+            proc: platform.path("/proc"),
         }
     }
 
@@ -43,11 +53,8 @@ impl<'a> Sensors<'a> {
     /// since their numbers may belong to another pid namespace.
     pub(crate) fn processes(&self) -> Option<usize> {
         let count = |gpu: &Device<'_>| {
-            let computing = gpu.running_compute_processes().ok()?;
-            let is_new = |pid: &u32| {
-                !self.drawing_before.contains(pid)
-                    && computing.iter().all(|process| process.pid != *pid)
-            };
+            let computing = nvml::computing(gpu, &self.proc).ok()?;
+            let is_new = |pid: &u32| !self.drawing_before.contains(pid) && !computing.contains(pid);
             Some(computing.len() + drawing(gpu).filter(is_new).count())
         };
         self.gpus.iter().filter_map(count).max()
@@ -55,14 +62,47 @@ impl<'a> Sensors<'a> {
 
     /// The numbers of those processes, for a worker that cannot know how many are its own.
     pub(crate) fn process_ids(&self) -> Vec<u32> {
-        let computing = |gpu: &Device<'_>| gpu.running_compute_processes().unwrap_or_default();
+        let computing = |gpu: &Device<'_>| nvml::computing(gpu, &self.proc).unwrap_or_default();
         let computing = self.gpus.iter().flat_map(computing);
         let drawing = self.gpus.iter().flat_map(drawing);
         let drawing = drawing.filter(|pid| !self.drawing_before.contains(pid));
-        computing
-            .map(|process| process.pid)
-            .chain(drawing)
-            .collect()
+        computing.chain(drawing).collect()
+    }
+
+    /// For a worker that has no context yet.
+    pub(crate) fn occupancy(&self) -> Occupancy {
+        let listed = |gpu: &Device<'_>| Some(gpu.running_compute_processes().ok()?.len());
+        let used = |gpu: &Device<'_>| gpu.memory_info().map_or(0, |memory| memory.used);
+        let prohibits = |gpu: &Device<'_>| {
+            gpu.compute_mode()
+                .is_ok_and(|mode| mode == ComputeMode::Prohibited)
+        };
+        Occupancy {
+            // An idle MPS server counts here, since in exclusive mode it keeps others out.
+            processes: self
+                .gpus
+                .iter()
+                .filter_map(listed)
+                .max()
+                .max(self.processes()),
+            used_bytes: self.gpus.iter().map(used).max().unwrap_or(0),
+            is_prohibited: self.gpus.iter().any(prohibits),
+        }
+    }
+
+    /// For a worker that was refused a context.
+    pub(crate) fn is_held(&self) -> bool {
+        self.occupancy().is_held() || {
+            thread::sleep(LISTING_LAG);
+            self.occupancy().is_held()
+        }
+    }
+
+    /// From each GPU to each other; empty unless NVML answers for all `count` of them.
+    pub(crate) fn nvlinks(&self, count: usize) -> Vec<Vec<u32>> {
+        let row = |from| (self.gpus.iter().map(|to| nvml::nvlinks_between(from, to))).collect();
+        let gpus = self.gpus.iter().filter(|_| self.gpus.len() == count);
+        gpus.map(row).collect()
     }
 
     /// Empty unless the worker has exactly one GPU.

@@ -5,6 +5,7 @@
 //! when its supervisor dies.
 
 mod account;
+mod libraries;
 pub(crate) mod orphans;
 mod serve;
 mod supervise;
@@ -14,6 +15,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(crate) use account::Account;
+pub(crate) use libraries::library_path;
 pub(crate) use serve::{Entry, Link, serve_if_worker};
 pub(crate) use supervise::{Ending, Launch, supervise};
 

@@ -153,6 +153,7 @@ fn spawn<T: Task>(context: &Context, task: &T, launch: &Launch) -> io::Result<Ch
     let child = command::clean("/proc/self/exe")
         .arg0(PROGRAM_NAME)
         .arg(T::NAME)
+        .envs([super::libraries::library_path(None)])
         .envs(context.platform.worker_environment())
         .envs(launch.environment.iter().cloned())
         .stdin(Stdio::piped())

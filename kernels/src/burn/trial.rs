@@ -154,7 +154,9 @@ impl<'a> Trial<'a> {
         if !self.left_out.iter().any(|one| one.family == family) {
             let reason = match self.run_family(family, work) {
                 Ok(done) => return Ok(Some(done)),
-                Err(halt) if halt.is_fault() || halt.is_interruption() => return Err(halt),
+                Err(halt) if halt.is_fault() || halt.is_interruption() || halt.may_mean_busy() => {
+                    return Err(halt);
+                }
                 Err(halt @ Halt::Cuda { .. }) => format!("its kernel cannot be started: {halt}"),
                 Err(halt) => halt.to_string(),
             };

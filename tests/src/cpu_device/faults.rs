@@ -75,6 +75,8 @@ pub enum DeviceFault {
     BadCopyToDevice,
     BadCopyFromDevice,
     BadCopyToPeers,
+    /// Its copies to other GPUs go through host memory.
+    NoPeerAccess,
     /// The memory kernel finds nothing wrong, whatever it reads.
     BlindCheck,
     Slow {
@@ -85,6 +87,8 @@ pub enum DeviceFault {
     /// Work ends in error 719 and an Xid, and plants `CannotOpen`.
     Wedges,
     CannotOpen,
+    /// It gives no context, with this error.
+    NoContext(u32),
     Hang,
     /// The worker dies when it loads cuBLAS.
     LibraryCrash,

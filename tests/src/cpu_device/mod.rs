@@ -103,6 +103,11 @@ impl CpuDevice {
         if faults.contains(&DeviceFault::CannotOpen) {
             return Err(cuda_error(999));
         }
+        for &fault in &faults {
+            if let DeviceFault::NoContext(code) = fault {
+                return Err(cuda_error(code));
+            }
+        }
         if faults.contains(&DeviceFault::MemoryTaken) {
             memory.allocate(ordinal, MEMORY_BYTES / 8 * 7);
         }
@@ -247,7 +252,8 @@ impl Device for CpuDevice {
     }
 
     fn connect(&self, _ordinal: usize) -> Result<bool> {
-        Ok(true)
+        let faults = self.node.device_faults(self.gpu);
+        Ok(!faults.contains(&DeviceFault::NoPeerAccess))
     }
 
     fn prepare(&self, _programs: Vec<Program>) {}

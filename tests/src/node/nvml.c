@@ -24,6 +24,7 @@ enum {
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
     VERSION_MISMATCH = 18,
+    ARGUMENT_VERSION_MISMATCH = 25,
 };
 enum { MOST_GPUS = 16, TEXT = 512, PATH = 4096 };
 
@@ -303,22 +304,46 @@ int nvmlDeviceGetGpuFabricInfoV(Device device, void *out) {
         unsigned char health;
     } *fabric = out;
     unsigned value = 0;
-    if (fabric->version != (sizeof *fabric | 3 << 24)) return INVALID_ARGUMENT;
+    /* A card with a health mask stands for a driver that knows only version 2, which ends there. */
+    int is_old = gpu_number(device, "fabric-health-mask", &value) == SUCCESS;
+    if (fabric->version != (is_old ? (sizeof *fabric - 4) | 2 << 24 : sizeof *fabric | 3 << 24))
+        return ARGUMENT_VERSION_MISMATCH;
+    fabric->health_mask = value;
     TRY(gpu_number(device, "fabric-state", &value));
     fabric->state = (unsigned char)value;
-    fabric->health = gpu_number(device, "fabric-health", &value) ? 0 : (unsigned char)value;
+    /* Each process sees it joining for this many calls. */
+    static unsigned calls[MOST_GPUS];
+    if (!gpu_number(device, "fabric-joins-after", &value) && calls[gpu_of(device)]++ < value)
+        fabric->state = 2;
+    if (!is_old)
+        fabric->health = gpu_number(device, "fabric-health", &value) ? 0 : (unsigned char)value;
     gpu_number(device, "fabric-status", &fabric->status);
     return SUCCESS;
 }
 
-static const char *field_name(unsigned id, unsigned scope) {
+static int pci_info(Device device, const char *name, void *out) {
+    struct { char legacy[16]; unsigned numbers[5]; char bus_id[32]; } *pci = out;
+    return gpu_string(device, name, pci->bus_id, sizeof pci->bus_id);
+}
+
+int nvmlDeviceGetPciInfo_v3(Device device, void *out) { return pci_info(device, "pci", out); }
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, unsigned link, void *out) {
+    return (void)link, pci_info(device, "nvlink-peer", out);
+}
+
+/* A field with no name here is the file field-ID-SCOPE. */
+static const char *field_name(Device device, unsigned id, unsigned scope, char *name) {
+    unsigned unused;
+    snprintf(name, TEXT, "field-%u-%u", id, scope);
     switch (id) {
     case 29: return "retired-pages-single-bit";
     case 30: return "retired-pages-double-bit";
     case 82: return "memory-temperature";
-    case 163: return scope == 0 ? "nvlink-errors" : "none";
+    case 147: return gpu_number(device, "fabric-state", &unused) ? name : "nvlinks-active";
+    case 163: return scope == 0 ? "nvlink-errors" : name;
     case 230: return "recovery-action";
-    default: return "none";
+    default: return name;
     }
 }
 
@@ -327,7 +352,8 @@ int nvmlDeviceGetFieldValues(Device device, int count, void *out) {
     struct { unsigned id, scope; Count time, latency; unsigned type; int status; Count value; }
         *fields = out;
     for (int index = 0; index < count; index++) {
-        const char *name = field_name(fields[index].id, fields[index].scope);
+        char own[TEXT];
+        const char *name = field_name(device, fields[index].id, fields[index].scope, own);
         fields[index].type = UNSIGNED_LONG_LONG;
         fields[index].status = gpu_count(device, name, &fields[index].value);
     }
@@ -347,6 +373,10 @@ static int processes(Device device, const char *name, unsigned *count, void *out
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, void *out) {
     return processes(device, "compute-processes", count, out);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device device, unsigned *count, void *out) {
+    return processes(device, "mps-clients", count, out);
 }
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device device, unsigned *count, void *out) {

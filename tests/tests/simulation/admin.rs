@@ -52,9 +52,13 @@ impl World {
     }
 
     pub(crate) fn clear(&mut self, id: &str) {
+        let faults = self.report().into_iter().flat_map(|report| &report.faults);
+        let effects = (faults.filter(|fault| fault.id == id)).flat_map(|fault| &fault.consequences);
+        let effects = Vec::from_iter(effects.map(|effect| effect.id.clone()));
         self.command(Command::Clear { id: id.into() }, |world| {
             world.tally.count(Reached::FaultCleared);
             world.ledger.cleared(id);
+            effects.iter().for_each(|id| world.ledger.cleared(id));
         });
     }
 
@@ -88,7 +92,7 @@ impl World {
 
     fn fault_ids(&self) -> Vec<String> {
         let faults = self.report().into_iter().flat_map(|report| &report.faults);
-        faults.map(|fault| fault.id.clone()).collect()
+        faults.flat_map(|fault| fault.ids().cloned()).collect()
     }
 
     pub(crate) fn diag(&mut self, slot: usize) {

@@ -1,7 +1,5 @@
 //! What the survey's workers would read off the machine.
 
-use std::collections::BTreeMap;
-
 use gpunode_core::{
     rules::{
         Survey, SurveyRequest,
@@ -88,7 +86,7 @@ fn host(machine: &Machine) -> Host {
             switches: 0,
         }),
         services: Some(Services::default()),
-        infiniband: Some(BTreeMap::new()),
+        ports: Some(Vec::new()),
         ..Host::default()
     }
 }

@@ -57,6 +57,9 @@ fn fault(report: &Report, fault: &FaultReport) -> Markup {
             dl {
                 dt { "blames" } dd { (fault.blame) @if fault.drill { " (a drill)" } }
                 @if let Some(time) = fault.since { dt { "since" } dd { (moment(time)) } }
+                @for effect in &fault.consequences {
+                    dt { "hence" } dd { (one_line(&effect.id)) ": " (one_line(&effect.summary)) }
+                }
                 dt { "next" } dd { (one_line(&fault.action)) }
                 dt { "clears" } dd { (one_line(&fault.clears)) }
             }

@@ -38,7 +38,7 @@ impl Grounds<'_> {
         let Some(seen) = self.sight.seen.filter(|_| debt.proof().needs_gpu()) else {
             return Standing::Awaited;
         };
-        if seen.driver_answers {
+        if seen.can_run_tests() {
             let is_here = seen
                 .gpus_of(debt.subject())
                 .iter()
@@ -49,7 +49,7 @@ impl Grounds<'_> {
                 Standing::Dormant
             };
         }
-        // A driver that is silent becomes a fault, unless it is gpunode that cannot ask it.
+        // A silent driver or CUDA becomes a fault, unless it is gpunode that cannot ask it.
         let may_yet_answer = seen.settling || seen.unconfirmed().next().is_some();
         if may_yet_answer && !has_fault {
             Standing::Awaited

@@ -11,8 +11,9 @@ pub(crate) use debts::Standing as DebtStanding;
 
 use crate::{
     catalogue::SelfCheck,
-    faults::FaultBook,
+    faults::{FaultBook, Source},
     finding::{Check, Outcome, Subject},
+    gpu::Gpu,
     holds::Hold,
     owed::{Cause, Debt, Owed},
     rules::Assessment,
@@ -118,14 +119,14 @@ impl<'a> Grounds<'a> {
     /// Whether something other than a drill keeps the node out of service.
     pub(crate) fn is_out_for_real(self) -> bool {
         let has_real_fault = self.faults.real().next().is_some();
-        self.drains()
-            .iter()
-            .any(|(by, _)| *by != DrainedBy::Fault || has_real_fault)
+        (has_real_fault && !self.observe_only)
+            || self.drains().iter().any(|(by, _)| *by != DrainedBy::Fault)
     }
 
     fn fault_reason(self) -> Option<String> {
-        let first = self.faults.real().next().or(self.faults.all().first())?;
-        Some(first.reason() + &more(self.faults.all().len()))
+        let stories = self.faults.stories();
+        let real = (stories.iter()).find(|story| story.cause.source() != Source::Drill);
+        Some(real.or(stories.first())?.reason() + &more(stories.len()))
     }
 
     fn test_reason(self) -> Option<String> {
@@ -134,6 +135,23 @@ impl<'a> Grounds<'a> {
             Some(Cause::Boot(_)) => Some("boot test pending".into()),
             Some(cause) => Some(format!("test pending {cause}")),
             None => self.overdue.map(|name| format!("overdue test {name}")),
+        }
+    }
+
+    /// A GPU is untested if it owes a test, or if `run` has left one of its tests undone.
+    pub(crate) fn healthy_reason(self, run: &[TestResult]) -> String {
+        let gpus = self.sight.seen.map_or(&[][..], |seen| &seen.gpus);
+        let is_untested = |gpu: &&Gpu| {
+            let results = || run.iter().filter(|result| gpu.is(&result.subject));
+            let owes = |debt: &Debt| debt.proof().needs_gpu() && gpu.is(debt.subject());
+            self.owed.all().iter().any(owes)
+                || results().any(|result| result.interrupted)
+                || (results().next().is_some() && !results().any(TestResult::ran))
+        };
+        let all = counted(gpus.len(), "GPU");
+        match gpus.iter().filter(is_untested).count() {
+            0 => format!("{all}, all checks passed"),
+            untested => format!("{all}, {untested} untested; no check failed"),
         }
     }
 
@@ -220,8 +238,7 @@ fn weigh_concerns<'a>(
 
     let blind_spot = concerns.iter().find(|concern| concern.is_blind_spot);
     let Some(first) = blind_spot.or(concerns.first()) else {
-        let gpus = counted(seen.map_or(0, |seen| seen.gpus.len()), "GPU");
-        return (Verdict::Healthy, format!("{gpus}, all checks passed"));
+        return (Verdict::Healthy, grounds.healthy_reason(&[]));
     };
     let reason = format!("{}: {}", first.subject.label(first.name), first.detail);
     let verdict = if first.is_blind_spot {

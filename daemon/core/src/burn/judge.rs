@@ -1,15 +1,12 @@
 //! Turns a measurement into a result: the outcome, whom it blames, and the evidence.
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 
-use super::{Halt, LeftOut, Measurement, PeerCopy, Step, Telemetry};
+use super::{Halt, LeftOut, Measurement, Step, Telemetry};
 use crate::{
     catalogue::{Remedy, Selection, Test},
     evidence::Evidence,
     finding::{Advice, Blame, Clears, Outcome},
-    gpu::Gpu,
     run::{Target, TestResult},
     text::{counted, one_line},
     time::Period,
@@ -46,9 +43,7 @@ impl Recurrence {
         match &retry.halt {
             None => Self::Once,
             Some(Halt::Hung(_) | Halt::Stuck(_)) => Self::NeedsReset,
-            Some(Halt::Cuda { code, .. }) if !retry.opened && *code != Halt::OUT_OF_MEMORY => {
-                Self::NeedsReset
-            }
+            Some(Halt::Cuda { .. } | Halt::Refused(_)) if !retry.opened => Self::NeedsReset,
             Some(halt) if halt.is_fault() => Self::Repeats,
             Some(_) => Self::NotRetried,
         }
@@ -185,7 +180,7 @@ fn replay(target: Target<'_>, run: &StepRun) -> String {
     command
 }
 
-fn fail(result: &mut TestResult, detail: &str, advice: Advice) {
+pub(super) fn fail(result: &mut TestResult, detail: &str, advice: Advice) {
     result.outcome = Outcome::Fail;
     result.interrupted = false;
     result.detail = one_line(detail);
@@ -216,7 +211,9 @@ pub(super) fn retest(result: &TestResult) -> Clears {
 fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
     let replay = result.replay.as_deref().unwrap_or_default();
     let blame = match halt {
-        Halt::Hung(_) | Halt::Stuck(_) | Halt::Cuda { code: 999, .. } => Blame::Driver,
+        Halt::Hung(_) | Halt::Stuck(_) | Halt::Refused(_) | Halt::Cuda { code: 999, .. } => {
+            Blame::Driver
+        }
         _ => Blame::Hardware,
     };
     let (blame, remedy, action) = match (halt, recurrence) {
@@ -295,59 +292,6 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
         result.outcome = Outcome::Warn;
         result.detail = format!("{}; {}", warnings.join("; "), result.detail);
     }
-}
-
-/// One result for each GPU of a `peer` run. A wrong copy blames both of its ends, unless one GPU
-/// alone is part of every wrong copy. A CUDA error blames the GPUs that were at work.
-pub fn judge_peers(gpus: &[&Gpu], run: &StepRun) -> Vec<TestResult> {
-    let (copies, at_work) = (&run.measurement.peer_copies, &run.measurement.peers_at_work);
-    let touches = |copy: &PeerCopy, place: usize| copy.from == place || copy.to == place;
-    let wrong = || copies.iter().filter(|copy| copy.mismatch.is_some());
-    let common: BTreeSet<usize> = (0..gpus.len())
-        .filter(|&place| wrong().all(|copy| touches(copy, place)))
-        .collect();
-
-    let result = |(place, &gpu): (usize, &&Gpu)| {
-        let mut run = run.clone();
-        if wrong().next().is_some() {
-            let blamed = common.is_empty() || common.contains(&place);
-            let first = wrong().find(|copy| blamed && touches(copy, place));
-            run.measurement.halt = first.and_then(|copy| {
-                let mut mismatch = copy.mismatch.clone()?;
-                let (from, to) = (gpus[copy.from].pci, gpus[copy.to].pci);
-                mismatch.what = format!("copy from {from} to {to}: {}", mismatch.what);
-                Some(mismatch.into())
-            });
-        } else if let Some(halt) = run.measurement.halt.as_mut().filter(|halt| halt.is_fault())
-            && !at_work.is_empty()
-            && !at_work.contains(&place)
-        {
-            *halt = Halt::Unsupported(format!("not finished, since another GPU gave {halt}"));
-        }
-        let mut result = judge(
-            Target {
-                gpu,
-                instance: None,
-            },
-            &run,
-        );
-        let rate = |copy: &PeerCopy| copy.bytes as f64 / copy.seconds / 1e9;
-        let sent = || {
-            copies
-                .iter()
-                .filter(|copy| copy.from == place && copy.seconds > 0.0)
-        };
-        if let Some(slowest) = sent().map(rate).reduce(f64::min) {
-            result.metrics.insert("gb_per_s".into(), slowest);
-            result.facts.direct = sent().any(|copy| copy.direct);
-            let row = |copy: &PeerCopy| json!({"to": gpus[copy.to].uuid, "direct": copy.direct, "gb_per_s": rate(copy), "right": copy.mismatch.is_none()});
-            result
-                .evidence
-                .insert("peers".into(), sent().map(row).collect());
-        }
-        result
-    };
-    gpus.iter().enumerate().map(result).collect()
 }
 
 #[cfg(test)]

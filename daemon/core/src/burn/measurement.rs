@@ -28,6 +28,8 @@ pub struct Measurement {
     pub families: Vec<FamilyCoverage>,
     pub left_out: Vec<LeftOut>,
     pub peer_copies: Vec<PeerCopy>,
+    /// For `peer`: how many NVLinks lead from each GPU to each other, directly or through switches.
+    pub nvlinks: Vec<Vec<u32>>,
     /// The places of the GPUs that `peer` was using when it halted.
     pub peers_at_work: Vec<usize>,
     /// The planted errors that `selftest` did not see.
@@ -50,6 +52,8 @@ pub enum Halt {
         code: u32,
         name: String,
     },
+    /// The GPU takes no work, though nothing holds it.
+    Refused(String),
     /// The worker fell silent.
     Hung(String),
     /// The worker survived SIGKILL.
@@ -66,7 +70,7 @@ impl Halt {
     /// Whether the GPU or its driver misbehaved.
     pub fn is_fault(&self) -> bool {
         match self {
-            Self::Mismatch(_) | Self::Hung(_) | Self::Stuck(_) => true,
+            Self::Mismatch(_) | Self::Refused(_) | Self::Hung(_) | Self::Stuck(_) => true,
             // From cuda.h: uncorrectable ECC and NVLink errors, a contained error, illegal address,
             // timeout, the exceptions in a running kernel, and "unknown". The other codes are
             // about our calls, our PTX or our permissions.
@@ -79,14 +83,17 @@ impl Halt {
 
     /// Whether the GPU has gone to somebody else, or is about to.
     pub fn is_interruption(&self) -> bool {
+        matches!(self, Self::Stopped | Self::Busy(_))
+    }
+
+    /// Whether it is one of the errors that a taken GPU gives. A broken one can give them too.
+    pub fn may_mean_busy(&self) -> bool {
         matches!(
             self,
-            Self::Stopped
-                | Self::Busy(_)
-                | Self::Cuda {
-                    code: Self::OUT_OF_MEMORY | Self::DEVICE_UNAVAILABLE,
-                    ..
-                }
+            Self::Cuda {
+                code: Self::OUT_OF_MEMORY | Self::DEVICE_UNAVAILABLE,
+                ..
+            }
         )
     }
 }
@@ -103,8 +110,8 @@ impl fmt::Display for Halt {
             Self::Stopped => f.write_str("stopped before the end"),
             Self::Busy(reason) => write!(f, "busy: {reason}"),
             Self::Mismatch(mismatch) => mismatch.fmt(f),
-            Self::Cuda { code, name } if self.is_interruption() => {
-                write!(f, "busy: CUDA error {code} ({name})")
+            Self::Refused(error) => {
+                write!(f, "the GPU refuses work, though nothing holds it: {error}")
             }
             Self::Cuda { code, name } => write!(f, "CUDA error {code} ({name})"),
             Self::Unsupported(text) | Self::Hung(text) | Self::Stuck(text) | Self::Broken(text) => {

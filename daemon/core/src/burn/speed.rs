@@ -1,5 +1,7 @@
 //! Judges a rate against sibling GPUs, the GPU's own history and the site's floors.
 
+use std::cmp::Ordering;
+
 use super::{
     Settings,
     judge::retest,
@@ -55,12 +57,12 @@ fn rate(result: &TestResult) -> Option<f64> {
     (finished && !result.facts.left_out).then_some(*rate)
 }
 
-fn same_conditions(one: &TestResult, other: &TestResult) -> bool {
-    let limit = |result: &TestResult| result.metrics.get(POWER_LIMIT).copied();
-    one.name == other.name
-        && one.library == other.library
-        && one.instance == other.instance
-        && limit(one) == limit(other)
+fn power_limit(result: &TestResult) -> Option<f64> {
+    result.metrics.get(POWER_LIMIT).copied()
+}
+
+fn same_work(one: &TestResult, other: &TestResult) -> bool {
+    one.name == other.name && one.library == other.library && one.instance == other.instance
 }
 
 /// Whether `result` is slow. `results` are those of the same run on every GPU.
@@ -98,25 +100,41 @@ pub fn slowness(
         Test::Pcie => (settings.slow_fail_percent, false),
         _ => (settings.slow_warn_percent, true),
     };
-    if let Some(siblings) = siblings_rate(result, results, plan).filter(|&rate| slower(rate, warn))
-    {
+    let siblings_at = |limit: Ordering| {
+        let has_it = |other: &&TestResult| {
+            power_limit(other).partial_cmp(&power_limit(result)) == Some(limit)
+        };
+        siblings_rate(result, results.iter().filter(has_it), plan)
+            .filter(|&rate| slower(rate, warn))
+    };
+    if let Some(siblings) = siblings_at(Ordering::Equal) {
         let severe = may_fail && slower(siblings, settings.slow_fail_percent);
         return Some(slow(severe, siblings, "its siblings'"));
+    }
+    // A lower limit explains the speed, so the card is not to blame, but jobs are slow all the same.
+    if let Some(siblings) = siblings_at(Ordering::Greater) {
+        return Some(slow(
+            false,
+            siblings,
+            "its siblings', which have a higher power limit, at",
+        ));
     }
     earlier_rate(result, &plan.history)
         .filter(|&rate| slower(rate, warn))
         .map(|earlier| slow(false, earlier, "its own earlier"))
 }
 
-fn siblings_rate(result: &TestResult, results: &[TestResult], plan: &RunPlan) -> Option<f64> {
+fn siblings_rate<'a>(
+    result: &TestResult,
+    results: impl Iterator<Item = &'a TestResult>,
+    plan: &RunPlan,
+) -> Option<f64> {
     let model = |result: &TestResult| {
         let gpu = plan.gpus.iter().find(|gpu| gpu.subject() == result.subject);
         gpu.map(|gpu| &gpu.name)
     };
-    let siblings = results.iter().filter(|other| {
-        other.subject != result.subject
-            && model(other) == model(result)
-            && same_conditions(result, other)
+    let siblings = results.filter(|other| {
+        other.subject != result.subject && model(other) == model(result) && same_work(result, other)
     });
     median(siblings.filter_map(rate))
 }
@@ -126,7 +144,8 @@ fn earlier_rate(result: &TestResult, history: &[TestResult]) -> Option<f64> {
     let alike = history.iter().rev().filter(|earlier| {
         earlier.subject.gpu == result.subject.gpu
             && slowed(earlier) == slowed(result)
-            && same_conditions(result, earlier)
+            && same_work(result, earlier)
+            && power_limit(earlier) == power_limit(result)
     });
     median(alike.filter_map(rate).take(RECENT_PASSES))
 }
@@ -179,13 +198,28 @@ mod tests {
     }
 
     #[test]
-    fn another_model_power_limit_or_library_is_no_sibling() {
-        let mut results = rated(Test::GemmFp64, &[60.0, 20.0, 20.0, 20.0]);
+    fn another_model_or_library_is_no_sibling() {
+        let mut results = rated(Test::GemmFp64, &[60.0, 20.0, 20.0]);
         let mut plan = plan();
         plan.gpus[1].name = "NVIDIA A100".into();
-        results[2].metrics.insert("power_limit_w".into(), 300.0);
-        results[3].library = Some("cuBLAS 11".into());
-        assert_eq!(severities(&results, &plan), [None; 4]);
+        results[2].library = Some("cuBLAS 11".into());
+        assert_eq!(severities(&results, &plan), [None; 3]);
+    }
+
+    #[test]
+    fn a_lower_power_limit_warns_of_its_slowness_but_never_fails() {
+        let limited = |rates: &[f64], limits: &[f64]| {
+            let mut results = rated(Test::GemmFp64, rates);
+            for (result, &limit) in results.iter_mut().zip(limits) {
+                result.metrics.insert(POWER_LIMIT.into(), limit);
+            }
+            severities(&results, &plan())
+        };
+        assert_eq!(
+            limited(&[60.0, 60.0, 20.0], &[700.0, 700.0, 350.0]),
+            [None, None, Some(false)]
+        );
+        assert_eq!(limited(&[20.0; 3], &[350.0; 3]), [None; 3]);
     }
 
     #[test]

@@ -41,6 +41,8 @@ checks! {
     Inforom = "inforom", Some(Part::Gpu);
     Temperature = "temperature", Some(Part::Power);
     Slowdown = "slowdown", Some(Part::Power);
+    PowerLimit = "power-limit", None;
+    PcieSpeed = "pcie-speed", Some(Part::Pcie);
     PcieWidth = "pcie-width", Some(Part::Pcie);
     PcieReplays = "pcie-replays", Some(Part::Pcie);
     Nvlink = "nvlink", Some(Part::Nvlink);
@@ -48,11 +50,19 @@ checks! {
     Fabric = "fabric", Some(Part::Nvlink);
     FabricManager = "fabric-manager", None;
     Infiniband = "infiniband", None;
+    NetworkPorts = "network-ports", None;
     EccMode = "ecc-mode", None;
     MigMode = "mig-mode", None;
     ComputeMode = "compute-mode", None;
     PersistenceMode = "persistence-mode", None;
     IdleMemory = "idle-memory", None;
+}
+
+impl CheckName {
+    /// Whether no GPU can be tested while it fails.
+    pub(crate) fn stops_cuda(self) -> bool {
+        matches!(self, Self::Cuda | Self::FabricManager)
+    }
 }
 
 words! {

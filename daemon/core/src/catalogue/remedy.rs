@@ -31,6 +31,8 @@ words! {
         Toolkit = "toolkit",
         /// Restore the state file, or set it aside.
         Unreadable = "unreadable",
+        /// Let the running jobs end.
+        Wait = "wait",
     }
 }
 

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    causes::{self, Story},
     fault::{Fault, Source},
     settings::Settings,
 };
@@ -58,6 +59,11 @@ impl FaultBook {
         self.standing
             .iter()
             .filter(|fault| fault.source != Source::Drill)
+    }
+
+    /// One for each cause.
+    pub(crate) fn stories(&self) -> Vec<Story<'_>> {
+        causes::stories(&self.standing)
     }
 
     pub(crate) fn has_from(&self, source: Source) -> bool {

@@ -174,16 +174,6 @@ impl Fault {
         Some(proof.exercising(self.part()))
     }
 
-    /// The cause as a scheduler shows it: `xid79 0000:3b:00 reboot`.
-    pub(crate) fn reason(&self) -> String {
-        let remedy = match &self.foreign {
-            _ if self.chronic => "recurring",
-            Some(record) => &record.remedy,
-            None => self.advice.remedy.word(),
-        };
-        format!("{} {remedy}", self.subject.label(&self.name))
-    }
-
     /// Takes the newer words, but never an easier way out than it had.
     pub(super) fn update(&mut self, check: &Check, advice: &Advice) {
         self.summary.clone_from(&check.detail);

@@ -1,6 +1,7 @@
 //! The standing faults: opening, merging, counting and ending them.
 
 mod book;
+mod causes;
 mod fault;
 mod record;
 mod settings;
@@ -8,5 +9,6 @@ mod settings;
 mod tests;
 
 pub(crate) use book::{FaultBook, Sighting};
+pub(crate) use causes::Story;
 pub(crate) use fault::{Fault, Latch, Source};
 pub use settings::{Settings, WrongAnswer};

@@ -1,169 +1,162 @@
-//! What each record means and calls for. The entries are in catalogue.toml.
+//! The built-in entries, which are in catalogue.toml.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Kind, Response, Settings, Topic, record::Variant};
-use crate::{
-    catalogue::{Part, Profile, Remedy, Selection},
-    finding::{Advice, Blame, Clears},
-};
+use super::{Kind, Response, Topic, pattern::Pattern, topic::Variant};
+use crate::{catalogue::Part, finding::Blame};
+
+/// Keeps the fault of a site's own message apart from those of checks and tests.
+const SITES_PREFIX: &str = "log-";
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
-    /// None: every code of this kind that has no entry of its own.
-    #[serde(default)]
-    codes: Vec<u32>,
-    when: Option<Variant>,
-    meaning: String,
-    blame: Blame,
-    response: Response,
-    /// What a retest has to exercise, besides the GPU as a whole.
-    part: Option<Part>,
-    #[serde(default)]
-    hint: String,
+struct Catalogue {
+    xid: Vec<Entry>,
+    sxid: Vec<Entry>,
+    aer: Vec<Entry>,
+    message: Vec<Entry>,
+    sentence: Vec<Sentence>,
 }
 
-static ENTRIES: LazyLock<BTreeMap<Kind, Vec<Entry>>> = LazyLock::new(|| {
+/// The head of catalogue.toml explains the keys.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Entry {
+    #[serde(default)]
+    pub codes: Vec<u32>,
+    when: Option<Variant>,
+    name: Option<Kind>,
+    title: Option<String>,
+    #[serde(default)]
+    text: Vec<Pattern>,
+    pub meaning: String,
+    pub blame: Blame,
+    pub response: Response,
+    pub storm: Option<Storm>,
+    pub part: Option<Part>,
+    pub action: Option<String>,
+    #[serde(default)]
+    pub hint: String,
+    #[serde(default)]
+    echo: bool,
+}
+
+/// The response to so many records in one incident.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Storm {
+    pub from: u64,
+    pub response: Response,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sentence {
+    starts: String,
+    ends: char,
+}
+
+static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     toml::from_str(include_str!("catalogue.toml")).expect("the built-in catalogue is valid")
 });
 
 static INDEX: LazyLock<BTreeMap<Topic, &Entry>> = LazyLock::new(|| {
+    let numbered = [
+        (Kind::Xid, &CATALOGUE.xid),
+        (Kind::Sxid, &CATALOGUE.sxid),
+        (Kind::Aer, &CATALOGUE.aer),
+    ];
+    let numbered = (numbered.into_iter())
+        .flat_map(|(kind, entries)| entries.iter().map(move |entry| (kind, entry)));
     let mut index = BTreeMap::new();
-    for (&kind, entries) in &*ENTRIES {
-        for entry in entries {
-            let codes = entry.codes.iter().copied().map(Some);
-            for code in codes.chain(entry.codes.is_empty().then_some(None)) {
-                index.insert(
-                    Topic {
-                        kind,
-                        code,
-                        variant: entry.when,
-                    },
-                    entry,
-                );
-            }
+    for (kind, entry) in numbered.chain(messages()) {
+        let codes = entry.codes.iter().copied().map(Some);
+        for code in codes.chain(entry.codes.is_empty().then_some(None)) {
+            index.insert(Topic::new(kind, code, entry.when), entry);
         }
     }
     index
 });
 
-/// The catalogue's word on a topic, with the site's overrides applied.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Rating {
-    pub meaning: &'static str,
-    pub blame: Blame,
-    pub response: Response,
-    /// Whether the configuration chose `response`.
-    pub overridden: bool,
-    /// Whether the catalogue has an entry for this very code.
-    pub known: bool,
-    #[serde(skip)]
-    pub(super) part: Option<Part>,
-    #[serde(skip)]
-    hint: &'static str,
+fn messages() -> impl Iterator<Item = (Kind, &'static Entry)> {
+    let named = |entry: &'static Entry| (entry.name.expect("every message has a name"), entry);
+    CATALOGUE.message.iter().map(named)
+}
+
+pub fn message_names() -> impl Iterator<Item = Kind> {
+    messages().map(|(name, _)| name)
+}
+
+/// In the order in which they are tried.
+pub(super) fn patterns<'a>() -> impl Iterator<Item = (Kind, &'a Pattern)> {
+    messages().flat_map(|(name, entry)| entry.text.iter().map(move |pattern| (name, pattern)))
+}
+
+/// The last character of the sentence of several lines that `message` starts, if it starts one.
+pub(super) fn sentence_end(message: &str) -> Option<char> {
+    let mut sentences = CATALOGUE.sentence.iter();
+    let sentence = sentences.find(|sentence| message.starts_with(&*sentence.starts))?;
+    Some(sentence.ends)
+}
+
+/// The most particular entry. Only a message that is not built in has none.
+pub(super) fn entry(topic: Topic) -> Option<&'static Entry> {
+    [
+        (topic.code, topic.variant),
+        (topic.code, None),
+        (None, topic.variant),
+        (None, None),
+    ]
+    .into_iter()
+    .find_map(|(code, variant)| INDEX.get(&Topic::new(topic.kind, code, variant)).copied())
+}
+
+/// The variants that have entries of their own under this code.
+pub(super) fn variants(kind: Kind, code: Option<u32>) -> Vec<Option<Variant>> {
+    let topics = INDEX.keys();
+    let topics = topics.filter(|topic| topic.kind == kind && topic.code == code);
+    topics.map(|topic| topic.variant).collect()
+}
+
+/// Whether the fault called `name` is only the driver's answer to an error, which may be another GPU's.
+pub(crate) fn is_echo(name: &str) -> bool {
+    let mut echoes = INDEX.iter().filter(|(_, entry)| entry.echo);
+    echoes.any(|(topic, _)| topic.fault_name() == name)
+}
+
+/// Whether a record's fault may be called `name`.
+pub(crate) fn names_a_fault(name: &str) -> bool {
+    let kind = name.trim_end_matches(|c: char| c.is_ascii_digit()).parse();
+    name.starts_with(SITES_PREFIX)
+        || kind.is_ok_and(|kind| entry(Topic::new(kind, None, None)).is_some())
 }
 
 impl Topic {
-    pub fn rate(self, settings: &Settings) -> Rating {
-        let entry: &'static Entry = [
-            (self.code, self.variant),
-            (self.code, None),
-            (None, self.variant),
-            (None, None),
-        ]
-        .into_iter()
-        .find_map(|(code, variant)| {
-            INDEX.get(&Self {
-                code,
-                variant,
-                ..self
-            })
-        })
-        .expect("every kind has a general entry");
-        // Good news never drains, whatever the site has chosen for the bad news under the same code.
-        let chosen = settings
-            .response_to(self)
-            .filter(|&chosen| self.variant != Some(Variant::Recovered) || chosen < entry.response);
-        Rating {
-            meaning: &entry.meaning,
-            blame: entry.blame,
-            response: chosen.unwrap_or(entry.response),
-            overridden: chosen.is_some(),
-            known: self.code.is_none() || !entry.codes.is_empty(),
-            part: entry.part,
-            hint: &entry.hint,
+    /// `xid79`, `off-bus`.
+    pub(super) fn fault_name(self) -> String {
+        match (self.origin().code, entry(self)) {
+            (Some(code), _) => format!("{}{code}", self.kind),
+            (None, Some(_)) => self.kind.to_string(),
+            (None, None) => format!("{SITES_PREFIX}{}", self.kind),
         }
     }
 }
 
-impl Rating {
-    /// The admin's next step.
-    pub fn action(&self) -> String {
-        let step = match (self.response, self.blame) {
-            (Response::Log, Blame::Application) => "tell the user, whose program needs fixing",
-            (Response::Ignore | Response::Log, _) => "none",
-            (Response::Warn, _) => "none now; watch for more with gpunodectl events",
-            (Response::Test, _) => "gpunodectl diag",
-            (Response::Reset, _) => {
-                "gpunodectl bundle, then reset the GPU (nvidia-smi --gpu-reset) or reboot"
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match &self.kind {
+            Kind::Xid => "Xid",
+            Kind::Sxid => "SXid",
+            Kind::Aer => "PCIe AER",
+            Kind::Message(name) => {
+                let title = entry(*self).and_then(|entry| entry.title.as_deref());
+                title.unwrap_or(name.as_str())
             }
-            (Response::Reboot, _) => "gpunodectl bundle, then reboot",
-            (Response::Drain, _) => "gpunodectl bundle, then inspect the hardware",
-        };
-        match self.hint {
-            "" => step.to_owned(),
-            hint => format!("{step}. {hint}"),
-        }
+        })?;
+        self.code.map_or(Ok(()), |code| write!(f, " {code}"))?;
+        self.caused_by
+            .map_or(Ok(()), |code| write!(f, " caused by Xid {code}"))
     }
-
-    /// `None` if the record does not drain.
-    pub fn advice(&self) -> Option<Advice> {
-        let test = Selection::Profile(Profile::Standard);
-        let (remedy, clears) = match self.response {
-            Response::Ignore | Response::Log | Response::Warn | Response::Test => return None,
-            Response::Reset => (
-                Remedy::Reset,
-                Clears::Retest {
-                    test,
-                    at_least: None,
-                },
-            ),
-            Response::Reboot => (Remedy::Reboot, Clears::Reboot { test }),
-            Response::Drain => (Remedy::Inspect, Clears::Operator),
-        };
-        // A fault blames someone; a record that names no culprit is at least the driver's demand.
-        let blame = match self.blame {
-            Blame::Info => Blame::Driver,
-            blame => blame,
-        };
-        Some(Advice {
-            part: self.part,
-            ..Advice::new(blame, remedy, self.action(), clears)
-        })
-    }
-}
-
-/// Every reading of a code: one, unless the rest of the message decides.
-pub fn explain(kind: Kind, code: Option<u32>, settings: &Settings) -> Vec<(Topic, Rating)> {
-    let variants_of = |code| -> Vec<Option<Variant>> {
-        let topics = INDEX
-            .keys()
-            .filter(|topic| topic.kind == kind && topic.code == code);
-        topics.map(|topic| topic.variant).collect()
-    };
-    let mut variants = variants_of(code);
-    if variants.is_empty() {
-        variants = variants_of(None);
-    }
-    // The reading for a message that lacks its usual flags comes last.
-    variants.sort_by_key(Option::is_none);
-    let topics = variants.into_iter().map(|variant| Topic {
-        kind,
-        code,
-        variant,
-    });
-    topics.map(|topic| (topic, topic.rate(settings))).collect()
 }

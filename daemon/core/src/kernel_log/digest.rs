@@ -32,7 +32,7 @@ impl Episode {
         self.incident.summary(settings)
     }
 
-    pub fn rate(&self, settings: &Settings) -> Option<Rating> {
+    pub fn rate<'a>(&self, settings: &'a Settings) -> Option<Rating<'a>> {
         self.incident.rate(settings)
     }
 }
@@ -48,23 +48,24 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub fn add(&mut self, logged: Logged, settings: &Settings) {
+    /// Returns what the record weighs after those before it.
+    pub fn add<'a>(&mut self, logged: &Logged, settings: &'a Settings) -> Rating<'a> {
         self.records += logged.count;
-        let response = logged.record.topic.rate(settings).response;
+        let by_itself = logged.record.topic.rate(settings);
         let Some(index) = self
-            .ongoing(&logged)
-            .or_else(|| self.begin(&logged, response))
+            .ongoing(logged)
+            .or_else(|| self.begin(logged, by_itself.response))
         else {
             self.left_out += logged.count;
-            return;
+            return by_itself;
         };
         let episode = &mut self.episodes[index];
-        episode.incident.add(&logged.record, response, logged.count);
-        episode.last_time = logged.time;
+        episode.last_time.clone_from(&logged.time);
         if episode.program.is_none() && episode.pid.is_none() {
-            episode.program = logged.record.program;
+            episode.program.clone_from(&logged.record.program);
             episode.pid = logged.record.pid;
         }
+        (episode.incident.add(&logged.record, logged.count, settings)).0
     }
 
     fn ongoing(&self, logged: &Logged) -> Option<usize> {

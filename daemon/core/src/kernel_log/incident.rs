@@ -1,6 +1,6 @@
 //! A burst of records from one device, told as one story.
 
-use super::{Rating, Record, Response, Settings, Topic};
+use super::{Kind, Rating, Record, Response, Settings, Topic};
 use crate::{
     pci::PciAddress,
     stored::{IncidentPartRecord, IncidentRecord, TopicRecord},
@@ -44,13 +44,26 @@ pub(super) struct Incident {
 }
 
 impl Incident {
-    /// Returns whether the record's topic is new to this incident.
-    pub(super) fn add(&mut self, record: &Record, response: Response, count: u64) -> bool {
-        let topic = record.topic;
+    /// Returns what `count` such records weigh here, and whether they are news.
+    pub(super) fn add<'a>(
+        &mut self,
+        record: &Record,
+        count: u64,
+        settings: &'a Settings,
+    ) -> (Rating<'a>, bool) {
+        let topic = self.without_known_cause(record.topic);
+        let mut rating = topic.rate(settings);
+        if let Some(storm) = rating.storm
+            && self.count_like(topic).saturating_add(count) >= storm.from
+        {
+            rating.response = storm.response;
+        }
+        let response = rating.response;
         if let Some(part) = self.parts.iter_mut().find(|part| part.topic == topic) {
+            let has_risen = response > part.response;
             part.count = part.count.saturating_add(count);
             part.response = part.response.max(response);
-            return false;
+            return (rating, has_risen);
         }
         let admitted = self.parts.len() < TOPICS_KEPT || response > self.response();
         if admitted {
@@ -61,7 +74,26 @@ impl Incident {
                 count,
             });
         }
-        admitted
+        (rating, admitted)
+    }
+
+    /// A cause whose own record is here has been weighed already, and by more than its code.
+    fn without_known_cause(&self, topic: Topic) -> Topic {
+        let is_known = |code: &u32| {
+            let mut topics = self.parts.iter().map(|part| part.topic);
+            topics.any(|known| (known.kind, known.code) == (Kind::Xid, Some(*code)))
+        };
+        Topic {
+            caused_by: topic.caused_by.filter(|code| !is_known(code)),
+            ..topic
+        }
+    }
+
+    /// One bad link gives several codes of the same severity.
+    fn count_like(&self, topic: Topic) -> u64 {
+        let like = (self.parts.iter())
+            .filter(|part| (part.topic.kind, part.topic.variant) == (topic.kind, topic.variant));
+        like.fold(0, |sum, part| sum.saturating_add(part.count))
     }
 
     pub(super) fn response(&self) -> Response {
@@ -80,12 +112,12 @@ impl Incident {
     }
 
     /// The blame is the cause's; the response, with its hint, is the gravest part's.
-    pub(super) fn rate(&self, settings: &Settings) -> Option<Rating> {
+    pub(super) fn rate<'a>(&self, settings: &'a Settings) -> Option<Rating<'a>> {
         let response = self.response();
         let gravest = self.parts.iter().find(|part| part.response == response)?;
         let mut rating = gravest.topic.rate(settings);
         rating.response = response;
-        rating.blame = self.cause()?.rate(settings).blame;
+        rating.blame = self.cause()?.origin().rate(settings).blame;
         rating.part = self
             .parts
             .iter()
@@ -124,7 +156,7 @@ impl Incident {
     }
 }
 
-/// A topic from a newer release is left out of the story. Its fault is stored by itself.
+/// A response from a newer release is left out of the story. Its fault is stored by itself.
 impl From<IncidentRecord> for Incident {
     fn from(record: IncidentRecord) -> Self {
         let part = |part: IncidentPartRecord| {
@@ -132,6 +164,7 @@ impl From<IncidentRecord> for Incident {
                 kind: part.topic.kind.parse().ok()?,
                 code: part.topic.code,
                 variant: part.topic.variant.and_then(|variant| variant.parse().ok()),
+                caused_by: part.topic.caused_by,
             };
             Some(Part {
                 topic,
@@ -158,6 +191,7 @@ impl From<Incident> for IncidentRecord {
                 kind: topic.kind.to_string(),
                 code: topic.code,
                 variant: topic.variant.map(|variant| variant.to_string()),
+                caused_by: topic.caused_by,
             },
             response: response.to_string(),
             relay,

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     LINE_LIMIT,
+    fields::NAME_LENGTH,
     line::{Line, is_kernel_priority},
     record,
 };
@@ -28,17 +29,16 @@ impl Entry {
     /// The entry that `text` is the first line of.
     pub(super) fn begin(text: &str) -> Option<Self> {
         // A process's name can begin like a cursor, but is shorter, or a comma follows it.
-        let time = if text.starts_with("__CURSOR=s=")
-            && text.len() > record::NAME_LENGTH
-            && !text.contains(',')
-        {
-            ""
-        } else {
-            let (time, cursor) = text.strip_suffix(']')?.split_once(" [s=")?;
-            // A message may end in such words too, but has a tag or a bracketed time before them.
-            let is_header = cursor.contains(";i=") && !time.contains(": ") && !time.contains('[');
-            is_header.then_some(time)?
-        };
+        let time =
+            if text.starts_with("__CURSOR=s=") && text.len() > NAME_LENGTH && !text.contains(',') {
+                ""
+            } else {
+                let (time, cursor) = text.strip_suffix(']')?.split_once(" [s=")?;
+                // A message may end in such words too, but has a tag or a bracketed time before them.
+                let is_header =
+                    cursor.contains(";i=") && !time.contains(": ") && !time.contains('[');
+                is_header.then_some(time)?
+            };
         Some(Self {
             time: time.to_owned(),
             ..Self::default()
@@ -47,8 +47,6 @@ impl Entry {
 
     /// `None` too for the many entries that concern no GPU, which are not worth parsing.
     pub(super) fn from_json(number: u64, text: &str) -> Option<Self> {
-        let signs = ["NVRM: ", "nvidia", "pcieport ", "\":[", ": ["];
-        signs.iter().find(|sign| text.contains(**sign))?;
         let mut entry = Self::default();
         for (name, value) in serde_json::from_str::<serde_json::Map<_, _>>(text).ok()? {
             let value = match value {
@@ -151,7 +149,7 @@ impl Entry {
 
 fn is_whole_record(text: &str) -> bool {
     let line = Line::parse(text);
-    line.prefixed && line.message.and_then(record::recognise).is_some()
+    line.prefixed && line.message.and_then(record::built_in).is_some()
 }
 
 /// `NAME=value`, or the bare `NAME` before a raw value.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{LINE_LIMIT, line::without_colour, record::NAME_LENGTH};
+use super::{LINE_LIMIT, fields::NAME_LENGTH, line::without_colour};
 use crate::fleet::hostlist;
 
 /// So many hosts can be in the middle of an entry.

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::record::is_candidate;
+use super::{firmware, record};
 use crate::text::leading_digits;
+
 /// A record as /dev/kmsg gives it: `4,2210,8123400100,-;message`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kmsg<'a> {
@@ -193,6 +194,11 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Whether `text` can be told for a kernel message without any prefix.
+fn is_candidate(text: &str) -> bool {
+    record::is_candidate(text) || firmware::field(text).is_some()
+}
+
 /// For a line that grep has taken out of a journal entry.
 fn without_field_name(text: &str) -> &str {
     let message = text.strip_prefix("MESSAGE=");
@@ -241,7 +247,10 @@ fn strip_times(text: &str) -> (&str, &str) {
         Some((time, rest)) => (time, rest.trim_ascii_start()),
         None => strip_console_time(text),
     };
-    while let Some((inside, after)) = rest.strip_prefix('[').and_then(|open| open.split_once(']')) {
+    // A colon makes it part of the message, as in `[Hardware Error]:`.
+    while let Some((inside, after)) = rest.strip_prefix('[').and_then(|open| open.split_once(']'))
+        && !after.starts_with(':')
+    {
         if time.is_empty() {
             time = inside.trim_ascii();
         }

@@ -1,10 +1,11 @@
 //! Puts the lines of a log together into records.
 
 use super::{
-    LINE_LIMIT, Record,
+    LINE_LIMIT, Record, Settings, firmware,
     journal::Entry,
     line::{self, Line},
     record,
+    switch_groups::SwitchGroups,
 };
 
 /// dmesg and journalctl indent the later lines of a message by the width of the first one's
@@ -28,6 +29,8 @@ pub struct Logged {
 #[derive(Debug, Default)]
 struct Held {
     message: String,
+    /// The record of several messages that this one completes.
+    completes: Option<Record>,
     line: u64,
     time: String,
     host: String,
@@ -38,6 +41,9 @@ struct Held {
 
 #[derive(Debug, Default)]
 pub struct Reader {
+    settings: Settings,
+    firmware: firmware::Events,
+    switches: SwitchGroups,
     held: Held,
     /// The journal entry whose fields are being read, and the indent of its first line.
     entry: Option<(Entry, usize)>,
@@ -49,6 +55,11 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// From now on it also knows the site's own messages in `settings`.
+    pub fn configure(&mut self, settings: &Settings) {
+        self.settings.clone_from(settings);
+    }
+
     /// Takes the next line, and returns the record that ended before it.
     pub fn push(&mut self, number: u64, text: &str) -> Option<Logged> {
         let mut coloured = line::without_colour(text);
@@ -143,8 +154,12 @@ impl Reader {
             return None;
         }
         let ended = self.end_message();
-        if record::is_candidate(message) {
+        let field = firmware::field(message);
+        let completes = field.and_then(|field| self.firmware.take(line.host, field));
+        let is_sites = || record::by_text(message, self.settings.patterns()).is_some();
+        if record::is_candidate(message) || completes.is_some() || is_sites() {
             self.hold(number, line, message, count);
+            self.held.completes = completes;
         } else {
             self.pass_over(text);
         }
@@ -155,14 +170,16 @@ impl Reader {
         if self.held.message.is_empty() {
             return None;
         }
-        let record = record::recognise(&self.held.message);
+        let completed = self.held.completes.take();
+        let record = completed.or_else(|| record::recognise(&self.held.message, &self.settings));
         self.passed_over +=
             u64::from(record.is_none() && self.held.message.starts_with("NVRM: Xid ("));
         if record.is_some() || !record::is_open_sentence(&self.held.message) {
             self.held.message.clear();
         }
+        let (host, line) = (&self.held.host, self.held.line);
         Some(Logged {
-            record: record?,
+            record: record.filter(|record| !self.switches.absorbs(host, record, line))?,
             line: self.held.line,
             time: std::mem::take(&mut self.held.time),
             host: std::mem::take(&mut self.held.host),

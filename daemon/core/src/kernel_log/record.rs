@@ -4,74 +4,15 @@
 //! message is known by its start, every such start is longer than a name, and flags are read only
 //! from text that lies beyond the longest possible name.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
+use super::{
+    Kind, Settings, Topic, catalogue,
+    fields::{NAME_LENGTH, address},
+    pattern::Pattern,
+    topic::Variant,
+};
 use crate::{pci::PciAddress, text::leading_digits};
 
-/// The kernel's `TASK_COMM_LEN`, less its terminator.
-pub(super) const NAME_LENGTH: usize = 15;
-
-const PROBE_FAILED: &str = "NVRM: The NVIDIA GPU ";
-const API_MISMATCH: &str = "NVRM: API mismatch";
-
-words! {
-    pub enum Kind {
-        Xid = "xid",
-        Sxid = "sxid",
-        OffBus = "off-bus",
-        InitFailed = "init-failed",
-        ApiMismatch = "api-mismatch",
-        Aer = "aer",
-    }
-}
-
-words! {
-    /// What a message says of itself, where the code alone does not decide.
-    pub(super) enum Variant {
-        Corrected = "corrected",
-        NonFatal = "non-fatal",
-        Fatal = "fatal",
-        Recovered = "recovered",
-        DrainPeers = "drain-peers",
-        RecoverDomain = "recover-domain",
-        NeedsReset = "needs-reset",
-        NeedsReboot = "needs-reboot",
-    }
-}
-
-/// All that the catalogue needs to know of a record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Topic {
-    pub kind: Kind,
-    pub code: Option<u32>,
-    pub(super) variant: Option<Variant>,
-}
-
-impl Topic {
-    /// `xid79`, `off-bus`.
-    pub(super) fn fault_name(self) -> String {
-        match self.code {
-            Some(code) => format!("{}{code}", self.kind),
-            None => self.kind.to_string(),
-        }
-    }
-}
-
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.kind {
-            Kind::Xid => "Xid",
-            Kind::Sxid => "SXid",
-            Kind::OffBus => "GPU lost",
-            Kind::InitFailed => "RmInitAdapter",
-            Kind::ApiMismatch => "API mismatch",
-            Kind::Aer => "PCIe AER",
-        })?;
-        self.code.map_or(Ok(()), |code| write!(f, " {code}"))
-    }
-}
+const DRIVER: &str = "NVRM: ";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
@@ -86,13 +27,9 @@ pub struct Record {
 }
 
 impl Record {
-    fn new(kind: Kind, pci: Option<PciAddress>, text: &str) -> Self {
+    pub(super) fn new(topic: Topic, pci: Option<PciAddress>, text: &str) -> Self {
         Self {
-            topic: Topic {
-                kind,
-                code: None,
-                variant: None,
-            },
+            topic,
             pci,
             on_port: false,
             pid: None,
@@ -108,42 +45,52 @@ impl Record {
     }
 }
 
-/// A cheap test that every message of interest passes.
+/// A cheap test that every message in the catalogue passes.
 pub(super) fn is_candidate(message: &str) -> bool {
-    ["NVRM: ", "nvidia", "pcieport "]
+    [DRIVER, "nvidia", "pcieport "]
         .iter()
         .any(|start| message.starts_with(start))
 }
 
 /// Whether `text` holds the words of one of the driver's errors, wherever in it.
 pub(super) fn mentions_error(text: &str) -> bool {
-    let words = [
-        "has fallen off the bus",
-        "RmInitAdapter failed",
-        API_MISMATCH,
-    ];
-    text.contains("Xid (")
-        || (text.contains("NVRM: ") && words.iter().any(|words| text.contains(words)))
+    let is_mentioned = |(_, pattern): (Kind, &Pattern)| text.contains(pattern.longest_words());
+    text.contains("Xid (") || (text.contains(DRIVER) && catalogue::patterns().any(is_mentioned))
 }
 
-pub(super) fn recognise(message: &str) -> Option<Record> {
-    match message.strip_prefix("NVRM: ") {
-        Some(rest) => xid(rest, message).or_else(|| driver_failure(rest, message)),
+/// The catalogue comes first, so that no pattern of the site's can hide one of its records.
+pub(super) fn recognise(message: &str, settings: &Settings) -> Option<Record> {
+    built_in(message).or_else(|| by_text(message, settings.patterns()))
+}
+
+pub(super) fn built_in(message: &str) -> Option<Record> {
+    let numbered = match message.strip_prefix(DRIVER) {
+        Some(rest) => xid(rest, message),
         None => sxid(message).or_else(|| aer(message)),
-    }
+    };
+    numbered.or_else(|| by_text(message, catalogue::patterns()))
+}
+
+pub(super) fn by_text<'a>(
+    message: &str,
+    mut patterns: impl Iterator<Item = (Kind, &'a Pattern)>,
+) -> Option<Record> {
+    patterns.find_map(|(kind, pattern)| {
+        let topic = Topic::new(kind, None, None);
+        Some(Record::new(topic, pattern.fit(message)?.pci, message))
+    })
 }
 
 /// Whether `message` stops short, so that `next`, though it has a prefix of its own, goes on with it.
 pub(super) fn goes_on(message: &str, next: &str) -> bool {
-    let broken =
-        (is_open_sentence(message) && next.starts_with("NVRM: ")) || is_cut_in_name(message);
-    broken && !next.starts_with(PROBE_FAILED) && recognise(next).is_none()
+    let broken = (is_open_sentence(message) && next.trim_start().starts_with(DRIVER))
+        || is_cut_in_name(message);
+    broken && catalogue::sentence_end(next).is_none() && built_in(next).is_none()
 }
 
 /// Whether `message` is the start of one of the driver's sentences of several lines.
 pub(super) fn is_open_sentence(message: &str) -> bool {
-    (message.starts_with(PROBE_FAILED) || message.starts_with(API_MISMATCH))
-        && !message.ends_with('.')
+    catalogue::sentence_end(message).is_some_and(|end| !message.ends_with(end))
 }
 
 /// Whether a line end in the process's name may have cut off the flags that decide this Xid.
@@ -168,18 +115,6 @@ fn code_if_within_name(message: &str) -> Option<u32> {
     (tail.chars().count() <= NAME_LENGTH).then_some(code)
 }
 
-/// A full address at the start of `text`, and what follows it.
-fn address(text: &str) -> Option<(PciAddress, &str)> {
-    let text = text.strip_prefix("PCI:").unwrap_or(text);
-    let is_part = |byte: &u8| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.');
-    let length = text.bytes().take_while(is_part).count();
-    let address = text[..length].trim_end_matches(':');
-    if address.len() < "0000:00:00".len() {
-        return None;
-    }
-    Some((address.parse().ok()?, &text[address.len()..]))
-}
-
 /// Reads `PCI:0000:3b:00 GPU-I:05): 94, `.
 fn address_and_code(text: &str) -> Option<(PciAddress, u32, &str)> {
     let (pci, rest) = address(text)?;
@@ -197,17 +132,21 @@ fn xid(text: &str, message: &str) -> Option<Record> {
     let (pci, code, rest) = address_and_code(text.strip_prefix("Xid (")?)?;
     let (pid, rest) = split_pid(rest);
     let (program, body) = split_name(rest);
-    let variant = xid_variant(code, body);
+    let topic = Topic {
+        caused_by: named_cause(body),
+        ..Topic::new(Kind::Xid, Some(code), xid_variant(code, body))
+    };
     Some(Record {
-        topic: Topic {
-            kind: Kind::Xid,
-            code: Some(code),
-            variant,
-        },
         pid,
         program: program.map(str::to_owned),
-        ..Record::new(Kind::Xid, Some(pci), message)
+        ..Record::new(topic, Some(pci), message)
     })
+}
+
+fn named_cause(body: &str) -> Option<u32> {
+    let (rest, code) = body.rsplit_once(' ')?;
+    let is_named = rest.ends_with("caused by previous Xid");
+    is_named.then(|| leading_digits(code).0.parse().ok())?
 }
 
 fn split_pid(text: &str) -> (Option<u32>, &str) {
@@ -260,46 +199,37 @@ fn severity(word: &str) -> Option<Variant> {
     }
 }
 
-fn driver_failure(text: &str, message: &str) -> Option<Record> {
-    if message.starts_with(API_MISMATCH) {
-        return Some(Record::new(Kind::ApiMismatch, None, message));
+/// One of the lines that an NVSwitch prints for an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SwitchLine {
+    Error,
+    Severity,
+    Data,
+}
+
+pub(super) fn switch_line(message: &str) -> SwitchLine {
+    match split_sxid(message) {
+        Some((.., body)) if body.starts_with("Severity ") => SwitchLine::Severity,
+        Some((.., body)) if body.starts_with("Data {") => SwitchLine::Data,
+        _ => SwitchLine::Error,
     }
-    if let Some(rest) = message.strip_prefix(PROBE_FAILED) {
-        let (pci, rest) = address(rest)?;
-        let lost = rest.contains("fallen off the bus");
-        return lost.then(|| Record::new(Kind::OffBus, Some(pci), message));
-    }
-    let named = text
-        .strip_prefix("GPU at ")
-        .or_else(|| text.strip_prefix("GPU "));
-    let (pci, rest) = match named.and_then(address) {
-        Some((pci, rest)) => (Some(pci), rest.trim_start_matches([':', ' '])),
-        None => (None, text),
-    };
-    if rest.starts_with("RmInitAdapter failed") {
-        return Some(Record::new(Kind::InitFailed, pci, message));
-    }
-    let rest = rest.strip_prefix("GPU ").unwrap_or(rest);
-    rest.starts_with("has fallen off the bus")
-        .then(|| Record::new(Kind::OffBus, pci, message))
+}
+
+fn split_sxid(message: &str) -> Option<(PciAddress, u32, &str)> {
+    let (_, rest) = leading_digits(message.strip_prefix("nvidia-nvswitch")?);
+    address_and_code(rest.strip_prefix(": SXid (")?)
 }
 
 fn sxid(message: &str) -> Option<Record> {
-    let (_, rest) = leading_digits(message.strip_prefix("nvidia-nvswitch")?);
-    let (pci, code, body) = address_and_code(rest.strip_prefix(": SXid (")?)?;
-    // These lines add registers to the record before them.
-    if body.starts_with("Severity ") || body.starts_with("Data {") {
-        return None;
-    }
-    let variant = body.split(',').next().and_then(severity);
-    Some(Record {
-        topic: Topic {
-            kind: Kind::Sxid,
-            code: Some(code),
-            variant,
-        },
-        ..Record::new(Kind::Sxid, Some(pci), message)
-    })
+    let (pci, code, body) = split_sxid(message)?;
+    // The values of NVSWITCH_ERROR_SEVERITY_TYPE in the open driver.
+    let variant = match body.strip_prefix("Severity ").map(leading_digits) {
+        Some(("0", _)) => Some(Variant::NonFatal),
+        Some(("1", _)) => Some(Variant::Fatal),
+        _ => body.split(',').next().and_then(severity),
+    };
+    let topic = Topic::new(Kind::Sxid, Some(code), variant);
+    Some(Record::new(topic, Some(pci), message))
 }
 
 fn aer(message: &str) -> Option<Record> {
@@ -323,13 +253,9 @@ fn aer(message: &str) -> Option<Record> {
         word if word.ends_with("(Fatal)") => Variant::Fatal,
         _ => Variant::NonFatal,
     };
+    let topic = Topic::new(Kind::Aer, None, Some(variant));
     Some(Record {
-        topic: Topic {
-            kind: Kind::Aer,
-            code: None,
-            variant: Some(variant),
-        },
         on_port,
-        ..Record::new(Kind::Aer, Some(pci), message)
+        ..Record::new(topic, Some(pci), message)
     })
 }

@@ -1,6 +1,6 @@
 //! Reads a saved log, which other tools may have wrapped, and which may hold many hosts.
 
-use super::{Logged, Reader, headings::Headings, json_objects::JsonObjects, unread};
+use super::{Logged, Reader, Settings, headings::Headings, json_objects::JsonObjects, unread};
 
 #[derive(Debug, Default)]
 pub struct SavedLog {
@@ -13,6 +13,12 @@ pub struct SavedLog {
 }
 
 impl SavedLog {
+    pub fn new(settings: &Settings) -> Self {
+        let mut log = Self::default();
+        log.reader.configure(settings);
+        log
+    }
+
     /// Takes the next line, and adds the records that have ended to `found`.
     pub fn push(&mut self, number: u64, text: &str, found: &mut Vec<Logged>) {
         if let Some(host) = self.headings.push(text) {

@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Response, Topic};
-use crate::time::Period;
+use super::{Kind, Response, Topic, catalogue, pattern::Pattern};
+use crate::{finding::Blame, time::Period};
 
 /// How many programs are remembered for each GPU.
 pub(super) const PROGRAMS_KEPT: usize = 16;
+/// Each is tried on every line of the log.
+const MOST_MESSAGES: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -18,6 +20,34 @@ pub struct Settings {
     pub(super) corrected_aer_per_hour: u64,
     xid: BTreeMap<Code, Response>,
     sxid: BTreeMap<Code, Response>,
+    messages: BTreeMap<Kind, Message>,
+}
+
+/// A message of the site's own, or its own response to one in the catalogue.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Message {
+    text: Option<Pattern>,
+    pub response: Response,
+    pub meaning: Option<String>,
+    pub blame: Option<Blame>,
+    pub action: Option<String>,
+}
+
+impl Message {
+    fn validate(&self, name: Kind) -> Result<(), String> {
+        let is_built_in = catalogue::entry(Topic::new(name, None, None)).is_some();
+        let has_words = self.meaning.is_some() || self.blame.is_some() || self.action.is_some();
+        let problem = match (name, is_built_in, &self.text) {
+            (Kind::Xid | Kind::Sxid | Kind::Aer, ..) => ": choose another name",
+            (_, true, text) if text.is_some() || has_words => {
+                ": the catalogue has a message of this name, so give only a response, or choose another name"
+            }
+            (_, false, None) => ".text: give the text that the message starts with",
+            _ => return Ok(()),
+        };
+        Err(format!("kernel-log.messages.{name}{problem}"))
+    }
 }
 
 impl Default for Settings {
@@ -28,6 +58,7 @@ impl Default for Settings {
             corrected_aer_per_hour: 100,
             xid: BTreeMap::new(),
             sxid: BTreeMap::new(),
+            messages: BTreeMap::new(),
         }
     }
 }
@@ -42,31 +73,43 @@ impl Settings {
         if self.corrected_aer_per_hour == 0 {
             return Err("kernel-log.corrected-aer-per-hour: must be at least 1".to_owned());
         }
-        Ok(())
+        if self.messages.len() > MOST_MESSAGES {
+            return Err(format!(
+                "kernel-log.messages: at most {MOST_MESSAGES} are allowed"
+            ));
+        }
+        let mut messages = self.messages.iter();
+        messages.try_for_each(|(&name, message)| message.validate(name))
     }
 
-    /// Whether the site has made the code behind the fault called `name` drain.
+    /// Whether the site has made the record behind the fault called `name` drain.
     pub(crate) fn makes_drain(&self, name: &str) -> bool {
-        let tables = [(Kind::Xid, &self.xid), (Kind::Sxid, &self.sxid)];
-        tables.into_iter().any(|(kind, table)| {
-            let topic = |code| Topic {
-                kind,
-                code: Some(code),
-                variant: None,
-            };
-            let mut draining = table.iter().filter(|(_, response)| response.drains());
-            draining.any(|(code, _)| topic(code.0).fault_name() == name)
+        let xids = self.xid.keys().map(|code| (Kind::Xid, Some(code.0)));
+        let sxids = self.sxid.keys().map(|code| (Kind::Sxid, Some(code.0)));
+        let messages = self.messages.keys().map(|&kind| (kind, None));
+        xids.chain(sxids).chain(messages).any(|(kind, code)| {
+            let topic = Topic::new(kind, code, None);
+            self.response_to(topic).is_some_and(Response::drains) && topic.fault_name() == name
         })
     }
 
-    /// The site's own response to this code, if it has set one.
+    /// The site's own response to this topic, if it has set one.
     pub(super) fn response_to(&self, topic: Topic) -> Option<Response> {
         let table = match topic.kind {
             Kind::Xid => &self.xid,
             Kind::Sxid => &self.sxid,
-            _ => return None,
+            name => return Some(self.message(name)?.response),
         };
         table.get(&Code(topic.code?)).copied()
+    }
+
+    pub(super) fn message(&self, name: Kind) -> Option<&Message> {
+        self.messages.get(&name)
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (Kind, &Pattern)> {
+        let messages = self.messages.iter();
+        messages.filter_map(|(&name, message)| Some((name, message.text.as_ref()?)))
     }
 }
 

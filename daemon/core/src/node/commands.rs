@@ -113,7 +113,9 @@ impl State {
         let waived = self.waive(&format!("waived by {by}"), |debt| {
             is_named(&debt.name()) || is_named(SelfCheck::Proof.word())
         });
-        let ended = self.faults.end(|fault| is_named(&fault.id()));
+        let consequences = self.consequences_to_clear(is_named);
+        let ended =
+            (self.faults).end(|fault| is_named(&fault.id()) || consequences.contains(fault));
         if !ended.is_empty() {
             let tests =
                 Vec::from_iter(ended.iter().filter_map(|fault| self.terms().cleared(fault)));
@@ -146,6 +148,17 @@ impl State {
             )));
         }
         Ok(format!("cleared {id}"))
+    }
+
+    /// Those of the fault whose id `is_named`, but for any whose check still fails.
+    fn consequences_to_clear(&self, is_named: impl Fn(&str) -> bool) -> Vec<Fault> {
+        let stories = self.faults.stories().into_iter();
+        let named = stories.filter(|story| is_named(&story.cause.id()));
+        named
+            .flat_map(|story| story.consequences)
+            .filter(|&effect| self.comes_straight_back(|fault| fault == effect).is_none())
+            .cloned()
+            .collect()
     }
 
     /// Other checks fail once for each new error, and so do not come back by themselves.

@@ -53,12 +53,14 @@ impl State {
         } else {
             ""
         };
+        let fault = fault.clone();
         let Advice { blame, action, .. } = fault.advice();
-        let message = format!(
-            "{}: {} ({blame}); next: {action}{would}",
-            fault.id(),
-            check.detail
-        );
+        let stories = self.faults.stories();
+        let next = match (stories.iter()).find(|story| story.consequences.contains(&&fault)) {
+            Some(story) => format!("it follows from {}", story.cause.id()),
+            None => format!("next: {action}{would}"),
+        };
+        let message = format!("{}: {} ({blame}); {next}", fault.id(), check.detail);
         self.outbox
             .record(Kind::Fault, check.subject.clone(), &message);
 
@@ -328,6 +330,7 @@ fn is_unfounded(fault: &Fault, config: &Config) -> bool {
             .is_some_and(|test| !config.tests.floors.contains_key(&test)),
         Some(Expectation::RequiredToolkit) => config.toolchain.required.is_empty(),
         Some(Expectation::RequiredMpi) => !config.mpi.required,
+        Some(Expectation::Nvlinks) => config.monitor.expect_nvlinks.is_none(),
         Some(Expectation::Response) => !config.kernel_log.makes_drain(fault.name()),
         None => match fault.check() {
             Some(check) => config.monitor.skip.contains(&check),

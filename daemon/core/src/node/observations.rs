@@ -1,8 +1,10 @@
 //! Routes surveys and the kernel log to the faults and the debts.
 
+use std::time::Duration;
+
 use super::{Effect, Role, State};
 use crate::{
-    catalogue::{Remedy, SelfCheck},
+    catalogue::{CheckName, Remedy, SelfCheck},
     faults::{Fault, Source},
     finding::{Advice, Blame, Check, Clears, Outcome, Subject},
     gpu::Gpu,
@@ -10,6 +12,7 @@ use crate::{
     kernel_log::{Batch, Consequence},
     owed::Cause,
     rules::{Assessment, Occasion, Survey},
+    run::TestResult,
 };
 
 impl State {
@@ -69,6 +72,11 @@ impl State {
         let repairs = Vec::from_iter(mended.iter().filter_map(|fault| self.terms().repair(fault)));
         self.faults_ended(&mended, "its check passed");
         self.owe(repairs);
+        if !mended.is_empty() && check.entry().is_some_and(CheckName::stops_cuda) {
+            // It is why those tests failed or could not tell.
+            self.results.forget(TestResult::is_blind_spot);
+            self.owed.set_wait(Duration::ZERO, self.now.wall, |_| true);
+        }
         let lingers = |fault: &Fault| fault.is_about(check) && fault.shows_under_load();
         if check.outcome > Outcome::Pass && self.faults.all().iter().any(lingers) {
             self.owed.renew_fault(&check.name, &check.subject);

@@ -189,7 +189,12 @@ impl State {
     pub(super) fn run_ended(&mut self) {
         let overdue = self.overdue().map(String::from);
         let Some(run) = self.runs.end() else { return };
-        self.poller.look_again(Occasion::Poll);
+        // The cause may be one that stops CUDA on the whole node.
+        let went_wrong = run.outcome() >= Outcome::Unknown;
+        self.poller.look_again(match went_wrong {
+            true => Occasion::Thorough,
+            false => Occasion::Poll,
+        });
         let last = LastRun {
             finished: self.now.wall,
             outcome: run.outcome(),

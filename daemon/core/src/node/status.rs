@@ -44,9 +44,9 @@ impl State {
                 .collect(),
             faults: self
                 .faults
-                .all()
+                .stories()
                 .iter()
-                .map(|fault| words.fault(fault))
+                .map(|story| words.fault(story))
                 .collect(),
             owed: self
                 .owed

@@ -4,12 +4,12 @@ use crate::{
     admission::{DebtStanding, Grounds},
     catalogue::{Remedy, SelfCheck, Test},
     config::Config,
-    faults::{Fault, Latch, Source},
-    finding::{Check, Outcome},
+    faults::{Fault, Latch, Source, Story},
+    finding::{Check, Clears, Outcome},
     gpu::Gpu,
     latest_results::LatestResults,
     owed::{Cause, Debt},
-    report::{FaultReport, OwedReport},
+    report::{ConsequenceReport, FaultReport, OwedReport},
     runs::{HeldBack, Outlook, RunQueue},
 };
 
@@ -24,7 +24,17 @@ pub(super) struct Wording<'a> {
 }
 
 impl Wording<'_> {
-    pub(super) fn fault(&self, fault: &Fault) -> FaultReport {
+    pub(super) fn fault(&self, story: &Story<'_>) -> FaultReport {
+        let (fault, lead) = (story.cause, story.lead());
+        let ends_last = match (fault.latch(&self.config.faults), &lead.advice().clears) {
+            (None, Clears::Reboot { .. }) => lead,
+            _ => fault,
+        };
+        let consequence = |effect: &&Fault| ConsequenceReport {
+            id: effect.id(),
+            subject: effect.subject().clone(),
+            summary: effect.summary().to_owned(),
+        };
         let repeats = match fault.times() {
             0 | 1 => String::new(),
             times => format!("; {times} times in {}", self.config.faults.repeat_window),
@@ -34,8 +44,9 @@ impl Wording<'_> {
             subject: fault.subject().clone(),
             summary: format!("{}{repeats}", fault.summary()),
             blame: fault.advice().blame,
-            action: self.next_for_fault(fault),
-            clears: self.clears(fault),
+            action: self.next_for_fault(lead),
+            clears: self.clears(ends_last),
+            consequences: story.consequences.iter().map(consequence).collect(),
             since: Some(fault.since()),
             drill: fault.source() == Source::Drill,
         }
@@ -268,6 +279,8 @@ fn obstacle(debt: &Debt, outlook: Outlook<'_>, is_quiet: bool) -> Option<String>
     let gpus = Some(seen.gpus_of(debt.subject())).filter(|_| debt.proof().needs_gpu())?;
     if !seen.driver_answers || !gpus.iter().any(|gpu| gpu.present) {
         Some("it waits for its GPU to answer".into())
+    } else if !seen.can_run_tests() {
+        Some("it waits until CUDA can start".into())
     } else if !gpus.iter().any(|gpu| gpu.can_be_tested()) {
         Some("it waits for a MIG instance, or a compute mode that allows work".into())
     } else if gpus.iter().any(|gpu| outlook.claims.cover(gpu.pci)) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalogue::OwnName;
 use crate::{
     catalogue::{CheckName, Profile, Selection, Test},
-    kernel_log::Kind,
+    kernel_log,
     text::shorten,
     time::Period,
 };
@@ -109,13 +109,12 @@ impl OwnTests {
 /// A fault is named after its test, so under another fault's name the two would merge.
 fn taken_by(name: OwnName) -> Option<&'static str> {
     let word = name.as_str().to_lowercase().replace('_', "-");
-    let without_code = word.trim_end_matches(|c: char| c.is_ascii_digit());
     match word.parse() {
         Ok(Selection::Profile(_)) => Some("a profile's"),
         Ok(Selection::Test(test)) if !test.is_own() => Some("a built-in test's"),
         _ if RESERVED.contains(&word.as_str()) => Some("reserved for a built-in test"),
         _ if word.parse::<CheckName>().is_ok() => Some("a check's"),
-        _ if without_code.parse::<Kind>().is_ok() || word.starts_with("drill-") => {
+        _ if kernel_log::names_a_fault(&word) || word.starts_with("drill-") => {
             Some("that of a fault from the kernel log")
         }
         _ => None,

@@ -1,4 +1,4 @@
-//! An operator's word that a link is narrow or down on purpose.
+//! An operator's word that a link is narrow, slow or down on purpose.
 //!
 //! Links are held to the best that they have shown on this node, never to a model's data sheet:
 //! healthy nodes have narrow slots and unwired links.
@@ -12,14 +12,18 @@ use crate::{
 
 /// Whether `check` complains of a link that may be narrow or down on purpose.
 pub(crate) fn can_accept_link(check: &Check) -> bool {
-    use CheckName::{Infiniband, Nvlink, PcieWidth};
+    use CheckName::{Infiniband, NetworkPorts, Nvlink, PcieSpeed, PcieWidth};
     matches!(check.outcome, Outcome::Warn | Outcome::Fail)
-        && matches!(check.entry(), Some(PcieWidth | Nvlink | Infiniband))
+        && matches!(
+            check.entry(),
+            Some(PcieWidth | PcieSpeed | Nvlink | Infiniband | NetworkPorts)
+        )
 }
 
 pub(super) fn accept(check: &Check, history: &mut History) {
     match check.entry() {
         Some(CheckName::PcieWidth) => (history.widest_link, history.link_accepted) = (0, true),
+        Some(CheckName::PcieSpeed) => history.accepted_generation = Some(0),
         Some(CheckName::Nvlink) => {
             (history.most_nvlinks, history.nvlinks_accepted) = (Some(0), true)
         }

@@ -2,19 +2,35 @@
 
 use std::time::Duration;
 
-use super::{Settings, survey::GpuSurvey};
+use super::{
+    Settings, Survey,
+    survey::{GpuSurvey, PciCard},
+};
 use crate::{finding::Subject, pci::PciAddress};
 
-/// One GPU that answered, with what its rules need to know of the node.
+/// One GPU that answered, and the node that it is in.
 pub(super) struct AnsweringGpu<'a> {
     pub gpu: &'a GpuSurvey,
     pub pci: PciAddress,
     pub subject: Subject,
+    pub survey: &'a Survey,
     pub settings: &'a Settings,
     pub uptime: Duration,
-    pub slot_width: Option<u32>,
-    pub switched: bool,
-    /// The most active NVLinks on any GPU of the node.
-    pub most_nvlinks: u32,
-    pub in_container: bool,
+}
+
+impl<'a> AnsweringGpu<'a> {
+    pub(super) fn on_bus(&self) -> Option<&'a PciCard> {
+        self.survey.host.bus.as_ref()?.gpus.get(&self.pci)
+    }
+
+    /// The node's GPUs of this model, this one included.
+    pub(super) fn equals(&self) -> impl Iterator<Item = &'a GpuSurvey> {
+        self.survey
+            .gpus()
+            .filter(|other| other.name == self.gpu.name)
+    }
+
+    pub(super) fn in_container(&self) -> bool {
+        (self.survey.driver.files.as_ref()).is_some_and(|files| files.in_container)
+    }
 }

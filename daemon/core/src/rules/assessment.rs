@@ -16,7 +16,7 @@ pub struct Assessment {
     /// last result.
     pub checks: Vec<Check>,
     pub versions: BTreeMap<String, String>,
-    /// Whether the driver answered, so that tests may start.
+    /// Whether the driver answered for any GPU.
     pub driver_answers: bool,
     /// Whether links or the fabric are still training after boot, so that tests should wait.
     pub settling: bool,
@@ -24,6 +24,12 @@ pub struct Assessment {
 }
 
 impl Assessment {
+    /// Not while something stops CUDA on the whole node: each GPU would only be blamed for it.
+    pub(crate) fn can_run_tests(&self) -> bool {
+        let mut bad = self.failures().chain(self.unconfirmed());
+        self.driver_answers && !bad.any(|check| check.entry().is_some_and(CheckName::stops_cuda))
+    }
+
     /// Whether `check` is about NVLinks, and finds fault with all of several GPUs.
     pub(crate) fn is_fabric_outage(&self, check: &Check) -> bool {
         let is_hit = |gpu: &Gpu| {

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use super::findings::{Finding, under_load};
 
-const MINUTE: Duration = Duration::from_secs(60);
+pub(super) const MINUTE: Duration = Duration::from_secs(60);
+
+/// It takes at least a minute: two polls close together must not make a few errors a storm.
+pub(super) fn per_minute(errors: u64, elapsed: Duration) -> u64 {
+    (errors as f64 / elapsed.max(MINUTE).div_duration_f64(MINUTE)) as u64
+}
 
 /// A counter's value about a minute ago.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,9 +27,7 @@ impl Rate {
     ) -> Finding {
         let (earlier, then) = *self.0.get_or_insert((count, uptime));
         let elapsed = uptime.saturating_sub(then);
-        // Never less than a minute: two polls close together must not make a few errors a storm.
-        let minutes = elapsed.max(MINUTE).div_duration_f64(MINUTE);
-        let rate = (count.saturating_sub(earlier) as f64 / minutes) as u64;
+        let rate = per_minute(count.saturating_sub(earlier), elapsed);
         if elapsed >= MINUTE || count < earlier || rate >= limit {
             self.0 = Some((count, uptime));
         }

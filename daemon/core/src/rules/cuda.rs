@@ -14,10 +14,22 @@ use crate::{
     text::counted,
 };
 
+const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
 const SYSTEM_NOT_READY: u32 = 802;
 const DRIVER_MISMATCH: u32 = 803;
 const COMPATIBILITY_UNSUPPORTED: u32 = 804;
+
+pub(super) fn awaits_fabric(probe: Option<&CudaProbe>) -> bool {
+    let failure = probe.and_then(|probe| probe.answer.as_ref().err());
+    matches!(
+        failure,
+        Some(CudaFailure::Error {
+            code: SYSTEM_NOT_READY,
+            ..
+        })
+    )
+}
 
 pub(super) fn judge(
     probe: Option<&CudaProbe>,
@@ -88,6 +100,12 @@ fn assess(probe: &CudaProbe, census: &Census, nodes_broken: bool) -> (Debounce, 
                     Debounce::Training,
                     configure(
                         "the NVLink fabric is not up: see `systemctl status nvidia-fabricmanager`",
+                    ),
+                ),
+                STUB_LIBRARY => (
+                    Debounce::None,
+                    configure(
+                        "libcuda.so.1 is a toolkit's stub: take its folder out of /etc/ld.so.conf.d and LD_LIBRARY_PATH, then run `ldconfig`",
                     ),
                 ),
                 DRIVER_MISMATCH | COMPATIBILITY_UNSUPPORTED => (

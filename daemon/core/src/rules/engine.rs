@@ -1,21 +1,20 @@
 //! What the rules carry from one survey to the next, and the order in which they run.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Assessment, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
     accepted_links,
     answering_gpu::AnsweringGpu,
     census::{Census, Slot},
-    cuda, device_nodes, driver,
+    cuda, device_nodes, driver, fabric,
     findings::{Debounce, Finding, Findings, Onsets, RETRY, Streaks},
-    headless, infiniband,
+    headless,
     inventory::{Cards, Counters},
-    memory_errors, modes, nvlink, pcie, site,
-    survey::{CudaDevice, CudaProbe, GpuSurvey, Reading, SiteAnswer},
+    memory_errors, modes, nvlink, pcie,
+    ports::KnownPorts,
+    site,
+    survey::{CudaDevice, CudaProbe, GpuSurvey, Port, Reading, SiteAnswer},
     thermal,
     versions::Versions,
 };
@@ -36,8 +35,7 @@ const TOOLKIT_INTERVAL: Period = Period::minutes(10);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RuleEngine {
     cards: Cards,
-    /// `None` until a port has been up.
-    infiniband_up: Option<BTreeSet<String>>,
+    ports: KnownPorts,
     versions: Versions,
     streaks: Streaks,
     boot: Boot,
@@ -163,8 +161,8 @@ impl RuleEngine {
 
     /// Holds the link that `check` is about to what the next survey shows.
     pub(crate) fn accept_link(&mut self, check: &Check) {
-        if check.entry() == Some(CheckName::Infiniband) {
-            self.infiniband_up.iter_mut().for_each(BTreeSet::clear);
+        if let Some(CheckName::Infiniband | CheckName::NetworkPorts) = check.entry() {
+            self.ports.accept();
         }
         let cards = self.cards.0.iter_mut();
         for known in cards.filter(|known| known.card.subject() == check.subject) {
@@ -192,7 +190,7 @@ impl RuleEngine {
         };
         Self {
             cards: Cards(record.cards.into_iter().map(Into::into).collect()),
-            infiniband_up: record.infiniband_up,
+            ports: KnownPorts(record.ports),
             versions: record.versions.into(),
             streaks: record.streaks,
             boot: Boot {
@@ -208,7 +206,7 @@ impl RuleEngine {
     pub(crate) fn to_record(&self) -> RulesRecord {
         let Self {
             cards,
-            infiniband_up,
+            ports,
             versions,
             streaks,
             boot,
@@ -232,7 +230,7 @@ impl RuleEngine {
         };
         RulesRecord {
             cards: cards.0.into_iter().map(Into::into).collect(),
-            infiniband_up,
+            ports: ports.0,
             versions: versions.into(),
             streaks,
             boot: RulesBootRecord {
@@ -253,6 +251,10 @@ impl RuleEngine {
             for known in &mut self.cards.0 {
                 known.history.this_boot = Counters::default();
             }
+            self.ports.forget_last_boot();
+        }
+        if let Some(ports) = &survey.host.ports {
+            self.ports.remember(ports, now.uptime);
         }
         self.versions.update(survey);
         self.boot.remember(survey, settings, now.uptime);
@@ -302,6 +304,9 @@ impl RuleEngine {
             node,
             self.versions.judge(survey, devices.is_some()),
         );
+        if let Some(finding) = fabric::manager(survey, &self.versions, cuda::awaits_fabric(probe)) {
+            findings.add_with(Debounce::Training, CheckName::FabricManager, node, finding);
+        }
         cuda::judge(probe, survey, census, findings);
 
         let watchdog = devices.is_some_and(|all| all.values().any(|device| device.kernel_timeout));
@@ -320,33 +325,20 @@ impl RuleEngine {
         now: Moment,
         findings: &mut Findings,
     ) {
-        let bus = survey.host.bus.as_ref();
-        let nvlinks = census
-            .answering()
-            .filter_map(|(_, gpu)| gpu.nvlinks_active.value());
-        let most_nvlinks = nvlinks.max().unwrap_or(0);
         for known in self.cards.0.iter_mut().filter(|known| !known.superseded) {
             let pci = known.card.pci;
             let Some(&Slot::Answers(gpu)) = census.0.get(&pci) else {
                 continue;
             };
-            let on_bus = bus.and_then(|bus| bus.gpus.get(&pci));
             let look = AnsweringGpu {
                 gpu,
                 pci,
                 subject: known.card.subject(),
+                survey,
                 settings,
                 uptime: now.uptime,
-                slot_width: on_bus.and_then(|card| card.slot_width),
-                switched: bus.is_some_and(|bus| bus.switches > 0),
-                most_nvlinks,
-                in_container: survey
-                    .driver
-                    .files
-                    .as_ref()
-                    .is_some_and(|files| files.in_container),
             };
-            let drm_nodes = on_bus.map_or(&[][..], |card| &card.drm_nodes);
+            let drm_nodes = look.on_bus().map_or(&[][..], |card| &card.drm_nodes);
             let watchdog = self
                 .boot
                 .cuda_device(pci)
@@ -362,7 +354,7 @@ impl RuleEngine {
         }
     }
 
-    fn judge_host(&mut self, survey: &Survey, needs_driver: bool, findings: &mut Findings) {
+    fn judge_host(&self, survey: &Survey, needs_driver: bool, findings: &mut Findings) {
         let (host, node) = (&survey.host, &Subject::NODE);
         if let Some(services) = host.services.as_ref().filter(|_| needs_driver) {
             findings.add(
@@ -370,19 +362,25 @@ impl RuleEngine {
                 node,
                 headless::at_next_boot(services),
             );
-            if host.bus.as_ref().is_some_and(|bus| bus.switches > 0) {
-                let finding = nvlink::fabric_manager(services, &self.versions);
-                findings.add_with(Debounce::Training, CheckName::FabricManager, node, finding);
-            }
         }
-        let infiniband = match &host.infiniband {
-            Some(ports) => infiniband::judge(ports, &mut self.infiniband_up),
+        let of_ports = |rule: fn(&KnownPorts, &[Port]) -> Finding| match &host.ports {
+            Some(ports) => rule(&self.ports, ports),
             None => Finding::Unknown(format!(
                 "cannot read the ports: {}",
                 host.trouble.as_deref().unwrap_or("no answer")
             )),
         };
-        findings.add_with(Debounce::Training, CheckName::Infiniband, node, infiniband);
+        let (up, quality) = (
+            of_ports(KnownPorts::infiniband),
+            of_ports(KnownPorts::quality),
+        );
+        findings.add_with(Debounce::Training, CheckName::Infiniband, node, up);
+        findings.add_with(
+            Debounce::LastingWarning,
+            CheckName::NetworkPorts,
+            node,
+            quality,
+        );
         if !self.cards.0.is_empty() {
             findings.add(CheckName::Inventory, node, self.inventory_finding());
         }

@@ -46,6 +46,13 @@ pub(super) fn on_gpu(
             _ => Finding::Pass("no display server, display or watchdog".into()),
         };
     }
+    if holders.is_empty() && !kernel_timeout {
+        return Finding::Warn(
+            "a display is active; with no display server or watchdog it is a text console, which \
+             nvidia-drm.fbdev=0 turns off"
+                .into(),
+        );
+    }
     let roots = holders.iter().find(|server| server.as_root);
     if roots.is_none() && !has_display && !kernel_timeout {
         return Finding::Warn(format!(

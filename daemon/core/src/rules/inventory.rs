@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::counters::{Level, Rate};
+use super::{
+    counters::{Level, Rate},
+    link_errors::LinkErrors,
+};
 use crate::{
     finding::Subject,
     gpu::{Gpu, Readings},
@@ -132,6 +135,8 @@ pub(super) struct History {
     pub link_accepted: bool,
     /// Or the NVLinks, even if another GPU has more.
     pub nvlinks_accepted: bool,
+    /// Once an operator has accepted a slow link: the best generation since then.
+    pub accepted_generation: Option<u32>,
     pub most_nvlinks: Option<u32>,
     pub retired_pages: Level,
     pub remap_failed: Level,
@@ -158,7 +163,7 @@ pub(super) struct Counters {
     pub uncorrected: Level,
     pub corrected: Rate,
     pub replays: Rate,
-    pub nvlink_errors: Rate,
+    pub nvlink_errors: LinkErrors,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -7,7 +7,7 @@ use super::{
     counters::Level,
     findings::{Finding, Findings, passing},
     inventory::History,
-    survey::Reading,
+    survey::{Reading, RemappedRows},
 };
 use crate::catalogue::{CheckName, Remedy};
 use crate::{
@@ -25,7 +25,7 @@ pub(super) fn judge(look: &AnsweringGpu, history: &mut History, findings: &mut F
     add(CheckName::RecoveryAction, recovery_action(look));
     add(
         CheckName::RemapFailed,
-        Finding::of(&gpu.remapped_rows, |rows| {
+        of_rows(look, |rows| {
             let problem = "a memory row could not be remapped";
             rma(
                 &mut history.remap_failed,
@@ -96,6 +96,15 @@ pub(super) fn judge(look: &AnsweringGpu, history: &mut History, findings: &mut F
     add(CheckName::Inforom, inforom(history.inforom_valid.as_ref()));
 }
 
+fn of_rows(look: &AnsweringGpu, rule: impl FnOnce(RemappedRows) -> Finding) -> Finding {
+    match &look.gpu.remapped_rows {
+        Reading::Unsupported if look.gpu.mig_enabled() => Finding::Skipped(
+            "a blind spot: the driver hides it under MIG, so only Xids 63 and 64 tell of it".into(),
+        ),
+        rows => Finding::of(rows, rule),
+    }
+}
+
 fn reset(look: &AnsweringGpu) -> Advice {
     let action = format!(
         "when it is idle, reset it with `nvidia-smi -r -i {}`",
@@ -145,7 +154,7 @@ fn remap_pending(look: &AnsweringGpu) -> Finding {
         look.gpu.ecc_uncorrected,
         Reading::Value(0) | Reading::Unsupported
     );
-    Finding::of(&look.gpu.remapped_rows, |rows| match rows.pending {
+    of_rows(look, |rows| match rows.pending {
         true if lost_data => Finding::Fail(
             "a row with an uncorrectable error waits to be remapped".into(),
             reset(look),
@@ -167,13 +176,29 @@ fn recovery_action(look: &AnsweringGpu) -> Finding {
         blame: Blame::Driver,
         ..reset(look)
     };
+    let has_imex = (look.survey.host.services.as_ref()).is_some_and(|services| services.has_imex);
     Finding::of(&look.gpu.recovery_action, |action| {
         let (asked, advice) = match action {
             0 => return Finding::Pass("the driver asks for none".into()),
             1 => ("a reset of this GPU".into(), reset()),
             2 => ("a reboot".into(), super::driver::reboot()),
-            3 => ("an end to this GPU's peer-to-peer traffic".into(), reset()),
+            3 => (
+                "an end to this GPU's peer-to-peer traffic".into(),
+                passing(
+                    Blame::Driver,
+                    Remedy::Wait,
+                    format!(
+                        "let the running jobs end; only if the driver then still asks, run `nvidia-smi -r -i {}`",
+                        look.pci
+                    ),
+                ),
+            ),
             4 => ("a drain, then a reset of this GPU".into(), reset()),
+            5 if !has_imex => {
+                return Finding::Warn(
+                    "the driver asks for recovery of the IMEX domain, which stops only NVLink between nodes".into(),
+                );
+            }
             5 => (
                 "recovery of the IMEX domain".into(),
                 passing(

@@ -16,6 +16,12 @@ pub(super) fn judge(look: &AnsweringGpu, findings: &mut Findings) {
     findings.add(CheckName::PersistenceMode, subject, persistence(look));
     findings.add_with(
         Debounce::LastingWarning,
+        CheckName::PowerLimit,
+        subject,
+        power_limit(look),
+    );
+    findings.add_with(
+        Debounce::LastingWarning,
         CheckName::IdleMemory,
         subject,
         idle_memory(look),
@@ -101,12 +107,33 @@ fn persistence(look: &AnsweringGpu) -> Finding {
         true => Finding::Pass("on".into()),
         false => Finding::Warn(format!(
             "off, so every job and poll starts the GPU afresh, and polls come only every {}; run \
-             `systemctl enable --now nvidia-persistenced`",
+             `systemctl enable --now nvidia-persistenced`. Where its unit passes \
+             --no-persistence-mode, as Ubuntu's does, first give it a drop-in (`systemctl edit`) \
+             with an ExecStart without that flag, StopWhenUnneeded=false and \
+             [Install] WantedBy=multi-user.target",
             look.settings
                 .interval_without_persistence
                 .max(look.settings.interval)
         )),
     })
+}
+
+/// The same cap on every GPU is a site's choice. One GPU below the rest holds back a whole job.
+fn power_limit(look: &AnsweringGpu) -> Finding {
+    const LEAST_SHARE: f64 = 0.95;
+    let Some(own) = look.gpu.power_limit_w else {
+        return Finding::Skipped("not supported".into());
+    };
+    let limits = look.equals().filter_map(|gpu| gpu.power_limit_w);
+    let highest = limits.fold(own, f64::max);
+    if own >= LEAST_SHARE * highest {
+        return Finding::Pass(format!("{own:.0} W"));
+    }
+    Finding::Warn(format!(
+        "{own:.0} W, where an equal GPU has {highest:.0} W; run `nvidia-smi -i {} -pl {highest:.0}`, \
+         and if that does not hold, check the BMC's caps and the power cables",
+        look.pci
+    ))
 }
 
 /// Only a warning: where GPU memory is a NUMA node, the page cache counts as used.
@@ -125,7 +152,7 @@ fn idle_memory(look: &AnsweringGpu) -> Finding {
         let detail = format!("{} MiB in use with no process", bytes >> 20);
         match bytes >> 20 > look.settings.idle_memory_mib {
             false => Finding::Pass(detail),
-            true if look.in_container => {
+            true if look.in_container() => {
                 Finding::Skipped("a container cannot see every process".into())
             }
             true => Finding::Warn(format!(

@@ -1,10 +1,11 @@
-//! A GPU's PCIe link. Its speed drops at idle, so only a test judges that.
+//! A GPU's PCIe link.
 
 use super::{
     accepted_links::or_accept,
     answering_gpu::AnsweringGpu,
     findings::{Debounce, Finding, Findings, passing},
     inventory::History,
+    survey::GpuSurvey,
 };
 use crate::{
     catalogue::{CheckName, Remedy},
@@ -18,6 +19,12 @@ pub(super) fn judge(look: &AnsweringGpu, history: &mut History, findings: &mut F
         CheckName::PcieWidth,
         subject,
         pcie_width(look, history),
+    );
+    findings.add_with(
+        Debounce::LastingWarning,
+        CheckName::PcieSpeed,
+        subject,
+        pcie_speed(look, history),
     );
     let counters = &mut history.this_boot;
     let replays = Finding::of(&gpu.pcie_replays, |count| {
@@ -36,7 +43,8 @@ fn pcie_width(look: &AnsweringGpu, history: &mut History) -> Finding {
     Finding::of(&look.gpu.pcie_width, |width| {
         history.widest_link = history.widest_link.max(width);
         let widest = history.widest_link;
-        let possible = look.slot_width.zip(look.gpu.pcie_max_width);
+        let slot_width = look.on_bus().and_then(|card| card.slot_width);
+        let possible = slot_width.zip(look.gpu.pcie_max_width);
         let possible = possible.map(|(slot, card)| slot.min(card));
         let possible = possible.filter(|&possible| possible > width && !history.link_accepted);
         let or_accept = or_accept(CheckName::PcieWidth, Some(look.pci));
@@ -53,4 +61,33 @@ fn pcie_width(look: &AnsweringGpu, history: &mut History) -> Finding {
             ),
         }
     })
+}
+
+/// A link slows down to save power, so only a GPU at work shows its speed.
+fn pcie_speed(look: &AnsweringGpu, history: &mut History) -> Finding {
+    Finding::of(&look.gpu.pcie_generation, |generation| {
+        if let Some(accepted) = &mut history.accepted_generation {
+            *accepted = generation.max(*accepted);
+        }
+        let possible = history.accepted_generation.or(look.gpu.pcie_max_generation);
+        match possible.filter(|&possible| possible > generation) {
+            None => Finding::Pass(format!("Gen{generation}")),
+            Some(_) if !is_at_work(look.gpu) => {
+                Finding::Skipped(format!("Gen{generation} with no load"))
+            }
+            Some(possible) => Finding::Warn(format!(
+                "Gen{generation} under load, not Gen{possible}; reseat the card and its riser, and \
+                 check the slot's speed in the firmware; {}",
+                or_accept(CheckName::PcieSpeed, Some(look.pci))
+            )),
+        }
+    })
+}
+
+fn is_at_work(gpu: &GpuSurvey) -> bool {
+    // An H100 that only holds a context draws a sixth of its limit.
+    const LEAST_POWER_SHARE: f64 = 0.25;
+    let computes = (gpu.compute_processes.value()).is_some_and(|pids| !pids.is_empty());
+    let power = gpu.power_w.zip(gpu.power_limit_w);
+    computes && !gpu.dozing && power.is_none_or(|(draw, limit)| draw >= LEAST_POWER_SHARE * limit)
 }

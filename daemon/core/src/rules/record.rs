@@ -3,6 +3,7 @@
 use super::{
     counters::{Level, Rate},
     inventory::{Counters, History, InventoryCard, Known},
+    link_errors::LinkErrors,
     survey::Reading,
 };
 use crate::stored::{CardHistoryRecord, CardRecord, CountersRecord, InforomRecord, SlotRecord};
@@ -25,6 +26,7 @@ impl From<SlotRecord> for Known {
             widest_link: past.widest_link,
             link_accepted: past.link_accepted,
             nvlinks_accepted: past.nvlinks_accepted,
+            accepted_generation: past.accepted_generation,
             most_nvlinks: past.most_nvlinks,
             retired_pages: Level(past.retired_pages),
             remap_failed: Level(past.remap_failed),
@@ -39,7 +41,10 @@ impl From<SlotRecord> for Known {
                 uncorrected: Level(counters.uncorrected),
                 corrected: Rate(counters.corrected),
                 replays: Rate(counters.replays),
-                nvlink_errors: Rate(counters.nvlink_errors),
+                nvlink_errors: LinkErrors {
+                    earlier: counters.link_counts.clone(),
+                    retrained: counters.link_retrained.clone(),
+                },
             },
         };
         Self {
@@ -80,6 +85,7 @@ impl From<Known> for SlotRecord {
             widest_link: past.widest_link,
             link_accepted: past.link_accepted,
             nvlinks_accepted: past.nvlinks_accepted,
+            accepted_generation: past.accepted_generation,
             most_nvlinks: past.most_nvlinks,
             retired_pages: past.retired_pages.0,
             remap_failed: past.remap_failed.0,
@@ -94,7 +100,8 @@ impl From<Known> for SlotRecord {
                 uncorrected: counters.uncorrected.0,
                 corrected: counters.corrected.0,
                 replays: counters.replays.0,
-                nvlink_errors: counters.nvlink_errors.0,
+                link_counts: counters.nvlink_errors.earlier.clone(),
+                link_retrained: counters.nvlink_errors.retrained.clone(),
             },
         };
         Self {

@@ -28,6 +28,7 @@ pub struct Settings {
     pub expect_ecc: Option<bool>,
     pub expect_mig: Option<bool>,
     pub expect_compute_mode: Option<ComputeMode>,
+    pub expect_nvlinks: Option<u32>,
     pub skip: Vec<CheckName>,
     pub site_checks: BTreeMap<String, SiteCheck>,
 }
@@ -48,6 +49,7 @@ impl Default for Settings {
             expect_ecc: None,
             expect_mig: None,
             expect_compute_mode: None,
+            expect_nvlinks: None,
             skip: Vec::new(),
             site_checks: BTreeMap::new(),
         }

@@ -36,6 +36,17 @@ pub struct Survey {
     pub site_checks: BTreeMap<String, SiteAnswer>,
 }
 
+impl Survey {
+    /// Those that answered.
+    pub(super) fn gpus(&self) -> impl Iterator<Item = &GpuSurvey> {
+        self.driver.gpus.values().flatten()
+    }
+
+    pub(super) fn has_switches(&self) -> bool {
+        self.host.bus.as_ref().is_some_and(|bus| bus.switches > 0)
+    }
+}
+
 /// Why a worker did not finish.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trouble {
@@ -55,10 +66,23 @@ pub struct Host {
     pub bus: Option<Bus>,
     pub services: Option<Services>,
     pub installed: Option<Installed>,
-    /// Whether each port, such as `mlx5_0/1`, is active.
-    pub infiniband: Option<BTreeMap<String, bool>>,
+    pub ports: Option<Vec<Port>>,
     /// Why parts are missing.
     pub trouble: Option<String>,
+}
+
+/// A port of an InfiniBand or RoCE adapter.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    /// Such as `mlx5_0`. It may change with any boot.
+    pub adapter: String,
+    pub number: String,
+    pub pci: Option<PciAddress>,
+    pub guid: Option<String>,
+    pub is_ethernet: bool,
+    pub is_active: bool,
+    pub gigabits: Option<u32>,
+    pub times_down: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +114,10 @@ impl PciCard {
 pub struct Services {
     pub display_servers: Vec<Process>,
     pub fabric_manager_runs: bool,
+    /// The fabric manager gives links only to the GPUs of a tenant's partition.
+    pub shares_switches: bool,
+    /// Whether IMEX is set up, through which jobs use NVLink between nodes.
+    pub has_imex: bool,
     /// Whether other users' processes, or the host's, are out of sight.
     pub processes_hidden: bool,
     /// The enabled unit, such as `gdm.service`.
@@ -181,6 +209,7 @@ pub struct GpuSurvey {
     pub serial: Option<String>,
     pub vbios: Option<String>,
     pub nvml_index: Option<u32>,
+    /// An MPS server's clients stand in its place.
     pub compute_processes: Reading<Vec<u32>>,
     pub graphics_processes: Reading<Vec<u32>>,
     pub display_active: Reading<bool>,
@@ -206,9 +235,12 @@ pub struct GpuSurvey {
     pub inforom_valid: Option<Reading<bool>>,
     pub pcie_width: Reading<u32>,
     pub pcie_max_width: Option<u32>,
+    pub pcie_generation: Reading<u32>,
+    /// The most that the card and its slot allow.
+    pub pcie_max_generation: Option<u32>,
     pub pcie_replays: Reading<u64>,
     pub nvlinks_active: Reading<u32>,
-    pub nvlink_errors: Reading<u64>,
+    pub nvlink_errors: Reading<Vec<LinkCount>>,
     pub fabric: Reading<Fabric>,
     pub ecc_mode: Reading<Mode>,
     pub mig_mode: Reading<Mode>,
@@ -248,6 +280,28 @@ pub struct RemappedRows {
     pub uncorrected: u32,
     pub pending: bool,
     pub failed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkCount {
+    /// `None` on older cards, which count all links together.
+    pub link: Option<u32>,
+    pub counter: LinkCounter,
+    pub count: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LinkCounter {
+    Replays,
+    CrcErrors,
+    DataCrcErrors,
+    EffectiveErrors,
+    /// Up to Hopper.
+    Recoveries,
+    /// From Blackwell on, NVML counts the recoveries that succeed apart from those that fail.
+    Retrainings,
+    FailedRetrainings,
+    SymbolErrors,
 }
 
 /// A setting that changes at the next reset.

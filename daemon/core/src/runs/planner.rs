@@ -227,7 +227,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn is_idle(self, gpu: &Gpu) -> bool {
-        self.scene.seen.driver_answers && gpu.present && !gpu.busy && !self.claims.cover(gpu.pci)
+        gpu.present && !gpu.busy && !self.claims.cover(gpu.pci) && self.scene.seen.can_run_tests()
     }
 }
 

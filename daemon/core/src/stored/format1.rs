@@ -1,7 +1,7 @@
 //! State format 1, and its migration.
 //!
 //! Only the parts that format 2 changed have records here. Format 2 reads `drain`, `pause`, `tests`,
-//! `checks`, `kernel_log` and `versions` as they are.
+//! `kernel_log` and `versions` as they are, and `checks` but for its ports.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use super::{
     Parts,
     format2::{
         BootRecord, Carried, DebtRecord, FaultBookRecord, FaultRecord, LastRunRecord,
-        OccurrenceRecord, Records, TimetableRecord, UnderwayRecord, VerdictRecord,
+        OccurrenceRecord, PortRecord, Records, TimetableRecord, UnderwayRecord, VerdictRecord,
     },
 };
 use crate::{finding::Subject, time::Period};
@@ -107,6 +107,16 @@ struct Underway {
     since: Timestamp,
 }
 
+/// From a name such as `mlx5_0/1`.
+fn port(name: &str) -> Option<PortRecord> {
+    let (adapter, number) = name.split_once('/')?;
+    Some(PortRecord {
+        adapter: adapter.into(),
+        number: number.into(),
+        ..PortRecord::default()
+    })
+}
+
 /// The same state in format 2. Parts that neither format knows are kept.
 pub fn migrate(mut parts: Parts) -> serde_json::Result<Parts> {
     let changed = CHANGED_PARTS
@@ -114,6 +124,12 @@ pub fn migrate(mut parts: Parts) -> serde_json::Result<Parts> {
         .filter_map(|part| parts.remove_entry(*part));
     let old: Changed = serde_json::from_value(serde_json::Value::Object(changed.collect()))?;
     let mut new = Records::from_parts(parts.clone())?;
+
+    let ports = parts
+        .get("checks")
+        .and_then(|checks| checks.get("infiniband_up"));
+    let ports = Option::<Vec<String>>::deserialize(ports.unwrap_or(&serde_json::Value::Null))?;
+    new.checks.ports = ports.map(|names| names.iter().filter_map(|name| port(name)).collect());
 
     let (verdict, since) = old.verdict.unzip();
     new.verdict = VerdictRecord {

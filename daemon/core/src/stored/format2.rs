@@ -182,10 +182,26 @@ records! {
     #[serde(default)]
     pub struct RulesRecord {
         pub cards: Vec<SlotRecord>,
-        pub infiniband_up: Option<BTreeSet<String>>,
+        /// `None` until a port has been up.
+        pub ports: Option<Vec<PortRecord>>,
         pub versions: VersionsRecord,
         pub streaks: BTreeMap<String, u32>,
         pub boot: RulesBootRecord,
+    }
+
+    /// A port that has been up. Format 1 knew only its name.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct PortRecord {
+        pub adapter: String,
+        pub number: String,
+        pub pci: Option<PciAddress>,
+        pub guid: Option<String>,
+        pub is_ethernet: bool,
+        pub best_gigabits: Option<u32>,
+        /// A count, with the uptime at which it was read.
+        pub times_down: Option<(u64, Duration)>,
+        pub flapped_at: Option<Duration>,
     }
 
     pub struct SlotRecord {
@@ -214,6 +230,7 @@ records! {
         pub widest_link: u32,
         pub link_accepted: bool,
         pub nvlinks_accepted: bool,
+        pub accepted_generation: Option<u32>,
         pub most_nvlinks: Option<u32>,
         pub retired_pages: u64,
         pub remap_failed: u64,
@@ -229,7 +246,9 @@ records! {
         pub uncorrected: u64,
         pub corrected: Option<(u64, Duration)>,
         pub replays: Option<(u64, Duration)>,
-        pub nvlink_errors: Option<(u64, Duration)>,
+        /// Each NVLink counter that is above zero.
+        pub link_counts: Option<(BTreeMap<String, u64>, Duration)>,
+        pub link_retrained: Option<(String, Duration)>,
     }
 
     #[derive(Default)]
@@ -310,6 +329,7 @@ records! {
         pub kind: String,
         pub code: Option<u32>,
         pub variant: Option<String>,
+        pub caused_by: Option<u32>,
     }
 }
 

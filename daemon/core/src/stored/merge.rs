@@ -26,7 +26,7 @@ impl Records {
             verdict: self.verdict.clone(),
             checks: RulesRecord {
                 cards,
-                infiniband_up: self.checks.infiniband_up.clone(),
+                ports: self.checks.ports.clone(),
                 ..RulesRecord::default()
             },
             ..Self::default()
@@ -118,7 +118,7 @@ impl RulesRecord {
         self.cards.retain(|ours| !is_known(ours));
         self.cards.append(&mut other.cards);
         self.cards.sort_by_key(|slot| slot.card.pci);
-        self.infiniband_up = other.infiniband_up.or(self.infiniband_up.take());
+        self.ports = other.ports.or(self.ports.take());
     }
 }
 

@@ -16,8 +16,8 @@ pub use format1::migrate as migrate_from_format_1;
 pub use format2::{
     BootRecord, CardHistoryRecord, CardRecord, Carried, CountersRecord, DebtRecord,
     FaultBookRecord, FaultRecord, HoldRecord, IncidentPartRecord, IncidentRecord, InforomRecord,
-    KernelLogRecord, LastRunRecord, LogDeviceRecord, OccurrenceRecord, OwedRecord, Records,
-    RulesBootRecord, RulesRecord, SiteRunRecord, SlotRecord, TimetableRecord, TopicRecord,
+    KernelLogRecord, LastRunRecord, LogDeviceRecord, OccurrenceRecord, OwedRecord, PortRecord,
+    Records, RulesBootRecord, RulesRecord, SiteRunRecord, SlotRecord, TimetableRecord, TopicRecord,
     UnderwayRecord, VerdictRecord, VersionsRecord, WarningRecord,
 };
 

@@ -21,6 +21,7 @@ use gpunode_core::{
 };
 use tracing::{info, warn};
 
+use super::log_follower::LogFollower;
 use crate::{
     Context, Stop,
     config::{self, ConfigError, Loaded},
@@ -43,6 +44,7 @@ pub(super) struct EventLoop {
     store: Store,
     store_trouble: Option<String>,
     publisher: Publisher,
+    log: LogFollower,
     sender: Sender<Message>,
     stop_survey: Stop,
     stop_run: Stop,
@@ -55,6 +57,7 @@ impl EventLoop {
         state: State,
         store: Store,
         publisher: Publisher,
+        log: LogFollower,
         sender: Sender<Message>,
     ) -> Self {
         Self {
@@ -64,6 +67,7 @@ impl EventLoop {
             store,
             store_trouble: None,
             publisher,
+            log,
             sender,
             stop_survey: Stop::default(),
             stop_run: Stop::default(),
@@ -82,7 +86,7 @@ impl EventLoop {
         }
     }
 
-    pub(super) fn run(&mut self, messages: &Receiver<Message>, stop_log: &Stop) {
+    pub(super) fn run(&mut self, messages: &Receiver<Message>) {
         let mut log_closed = false;
         let mut stopping: Option<Instant> = None;
         let mut last_tick = Instant::now();
@@ -111,7 +115,7 @@ impl EventLoop {
                 Ok(Message::Reload) => self.reload(),
                 Ok(Message::Terminate) => {
                     stopping.get_or_insert_with(Instant::now);
-                    stop_log.request();
+                    self.log.stop();
                     self.publisher.service_manager.stopping();
                     self.step(Event::Stopping);
                 }
@@ -279,6 +283,7 @@ impl EventLoop {
         };
         if let Ok(config) = &config {
             self.context.config = Arc::clone(config);
+            self.log.configure(&config.kernel_log);
         }
         self.step(Event::Reloaded(config));
     }

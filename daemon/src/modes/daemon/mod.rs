@@ -1,6 +1,7 @@
 //! `gpunoded`: start-up, and the threads that feed its one event loop.
 
 mod event_loop;
+mod log_follower;
 
 use std::{
     ffi::OsString,
@@ -18,7 +19,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use clap::{CommandFactory, Parser};
-use gpunode_core::node::{Event, Role};
+use gpunode_core::node::Role;
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
@@ -27,10 +28,10 @@ use tracing::{error, info};
 
 use super::worker;
 use crate::{
-    Context, Stop,
+    Context,
     config::{self, ConfigError, Loaded},
-    inbox::{self, Message},
-    observe::{kernel_log, survey::processes},
+    inbox::Message,
+    observe::survey::processes,
     os::{clock, journal, threads},
     outputs::{bus, publisher::Publisher},
     platform::Platform,
@@ -38,6 +39,7 @@ use crate::{
     testing::{reservation, runner},
 };
 use event_loop::EventLoop;
+use log_follower::LogFollower;
 
 /// If one of these runs before gpunoded does, the node may be given a job at any moment.
 const EXECUTION_DAEMONS: &[&str] = &[
@@ -117,7 +119,7 @@ fn run(
     );
     let latest = Arc::new(bus::LatestReport::default());
     let publisher = Publisher::new(&context, Arc::clone(&latest), &sender);
-    let stop_log = follow_kernel_log(context.clone(), state.log_cursor(), sender.clone());
+    let log = LogFollower::start(context.clone(), state.log_cursor(), sender.clone());
 
     let mut event_loop = EventLoop::new(
         context.clone(),
@@ -125,6 +127,7 @@ fn run(
         state,
         store,
         publisher,
+        log,
         sender.clone(),
     );
     event_loop.begin(reservation::claims(&context), loaded);
@@ -134,7 +137,7 @@ fn run(
     thread::spawn(move || {
         reservation::watch(&context, |event| drop(sender.send(Message::Event(event))))
     });
-    event_loop.run(&messages, &stop_log);
+    event_loop.run(&messages);
     info!("stopped");
     Ok(())
 }
@@ -197,17 +200,4 @@ fn forward_signals(sender: Sender<Message>) -> Result<()> {
         })
     });
     Ok(())
-}
-
-fn follow_kernel_log(context: Context, cursor: Option<u64>, sender: Sender<Message>) -> Stop {
-    let stop = Stop::default();
-    let handle = stop.clone();
-    thread::spawn(move || {
-        kernel_log::follow(&*context.platform, cursor, &stop, |batch| {
-            // One batch at a time, so that a flood cannot fill the queue ahead of a command.
-            inbox::send_and_wait(&sender, Event::KernelLog(batch));
-        });
-        sender.send(Message::KernelLogClosed).ok()
-    });
-    handle
 }

@@ -3,11 +3,12 @@
 use std::{
     fs::File,
     io::{self, ErrorKind, Read, Seek},
+    sync::mpsc::Receiver,
     thread,
     time::Duration,
 };
 
-use gpunode_core::kernel_log::{Batch, Kmsg, Reader};
+use gpunode_core::kernel_log::{Batch, Kmsg, Reader, Settings};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Mode, OFlags},
@@ -30,10 +31,12 @@ const FILE_PAUSE: Duration = Duration::from_millis(10);
 /// Delivers the kernel's records after sequence number `after` until `stop` is requested.
 ///
 /// The first batch without `catching_up` comes as soon as the end of the log is reached, even if
-/// it is empty. A last one, marked `checkpoint`, may follow the stop.
+/// it is empty. A last one, marked `checkpoint`, may follow the stop. `settings` brings the
+/// config's, at first and after each reload.
 pub fn follow(
     platform: &dyn Platform,
     after: Option<u64>,
+    settings: Receiver<Settings>,
     stop: &Stop,
     mut deliver: impl FnMut(Batch),
 ) {
@@ -44,6 +47,7 @@ pub fn follow(
         sequence: after,
         catching_up: true,
         skipped: 0,
+        settings,
         reader: Reader::default(),
         outbox: Outbox::new(),
     };
@@ -84,6 +88,7 @@ struct Follower<'a> {
     catching_up: bool,
     /// Overlong lines since the last record, whose sequence numbers are no gap.
     skipped: u64,
+    settings: Receiver<Settings>,
     reader: Reader,
     outbox: Outbox,
 }
@@ -127,6 +132,9 @@ impl Follower<'_> {
                 // Containers often put /dev/null here.
                 Ok(0) => return Err(io::Error::other("it is not the kernel's log")),
                 Ok(length) => {
+                    if let Some(settings) = self.settings.try_iter().last() {
+                        self.reader.configure(&settings);
+                    }
                     lines.feed(&chunk[..length], |line| self.take(line));
                     if self.outbox.is_due(false) {
                         self.send();

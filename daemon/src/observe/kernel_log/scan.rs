@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use gpunode_core::kernel_log::{Logged, SavedLog, is_binary, is_misread_as_utf16};
+use gpunode_core::kernel_log::{Logged, SavedLog, Settings, is_binary, is_misread_as_utf16};
 
 use super::lines::{CHUNK, Line, Lines};
 
@@ -43,11 +43,12 @@ pub enum ScanError {
 /// error of `input` is still handed over.
 pub fn scan(
     mut input: impl Read,
+    settings: &Settings,
     mut deliver: impl FnMut(Logged) -> io::Result<()>,
 ) -> Result<Scanned, ScanError> {
     let mut chunk = vec![0; CHUNK];
     let mut lines = Lines::new();
-    let mut log = SavedLog::default();
+    let mut log = SavedLog::new(settings);
     let mut scanned = Scanned::default();
     let mut found = Vec::new();
     let mut found_any = false;

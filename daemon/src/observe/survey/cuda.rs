@@ -45,6 +45,9 @@ pub(super) fn probe(
         (Some(trouble), _) => Err(CudaFailure::Worker(trouble)),
         (None, None) => Err(CudaFailure::Worker(Trouble::Blind("no answer".into()))),
         (None, Some(Err(CudaError::NoLibrary))) => Err(CudaFailure::NoLibrary),
+        (None, Some(Err(error @ CudaError::HiddenByStub))) => {
+            Err(CudaFailure::Worker(Trouble::Blind(error.to_string())))
+        }
         (None, Some(Err(CudaError::Call { code, name }))) => Err(CudaFailure::Error { code, name }),
         (None, Some(Ok(gpus))) => Ok(gpus.iter().map(|gpu| (gpu.pci, device(gpu))).collect()),
     };

@@ -5,6 +5,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     thread,
+    time::Duration,
 };
 
 use gpunode_core::{
@@ -26,6 +27,8 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub(super) struct ReadDriver {
     inforom: bool,
+    /// Well within the silence that counts as a hang.
+    fabric_patience: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +50,10 @@ pub(super) fn read(
     let launch = launch("driver", context.config.monitor.driver_timeout.0);
     let ending = supervise(
         context,
-        &ReadDriver { inforom },
+        &ReadDriver {
+            inforom,
+            fabric_patience: launch.silence / 3,
+        },
         &launch,
         stop,
         |update| match update {
@@ -92,16 +98,17 @@ impl Task for ReadDriver {
             Err(failure) => return link.send(&Update::Nvml(Err(failure))),
         };
         link.send(&Update::Nvml(Ok(())));
+        let reader = nvml::Reader {
+            nvml: &nvml,
+            proc: platform.path("/proc"),
+            inforom: self.inforom,
+            fabric_patience: self.fabric_patience,
+        };
         // A thread each, so that a GPU that hangs does not hide the others.
         thread::scope(|scope| {
             for (&pci, _) in files.cards.iter().filter(|(_, card)| !card.excluded) {
-                let nvml = &nvml;
-                scope.spawn(move || {
-                    link.send(&Update::Gpu(
-                        pci,
-                        Box::new(nvml::read_gpu(nvml, pci, self.inforom)),
-                    ));
-                });
+                let reader = &reader;
+                scope.spawn(move || link.send(&Update::Gpu(pci, Box::new(reader.read(pci)))));
             }
         });
     }

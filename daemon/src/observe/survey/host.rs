@@ -1,17 +1,15 @@
-//! What can be learnt without the NVIDIA driver: the bus, processes, systemd and InfiniBand.
+//! What can be learnt without the NVIDIA driver: the bus, processes, systemd and network ports.
 
-use std::{
-    collections::BTreeMap, fs, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration,
-};
+use std::{fs, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use gpunode_core::pci::PciAddress;
 use gpunode_core::rules::{
     Occasion, SurveyRequest,
-    survey::{Bus, Host, Installed, PciCard, Process, Services},
+    survey::{Bus, Host, Installed, PciCard, Port, Process, Services},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{files, launch, processes};
+use super::{files, launch, ports, processes};
 use crate::{
     Context, Stop,
     os::command,
@@ -22,6 +20,8 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(30);
 const VERSION_LIMIT: Duration = Duration::from_secs(10);
 const FABRIC_MANAGER: &str = "/usr/bin/nv-fabricmanager";
+const FABRIC_MANAGER_CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
+const IMEX_NODES: &str = "/etc/nvidia-imex/nodes_config.cfg";
 
 /// Servers that drive a GPU's display engine. Xvfb and Xvnc draw in memory, and are not here.
 const DISPLAY_SERVERS: &[&str] = &[
@@ -51,7 +51,7 @@ pub(super) enum Update {
     Bus(Bus),
     Services(Services),
     Installed(Installed),
-    Infiniband(BTreeMap<String, bool>),
+    Ports(Vec<Port>),
 }
 
 pub(super) fn read(context: &Context, request: &SurveyRequest, stop: &Stop) -> Host {
@@ -61,7 +61,7 @@ pub(super) fn read(context: &Context, request: &SurveyRequest, stop: &Stop) -> H
         Update::Bus(bus) => host.bus = Some(bus),
         Update::Services(services) => host.services = Some(services),
         Update::Installed(installed) => host.installed = Some(installed),
-        Update::Infiniband(ports) => host.infiniband = Some(ports),
+        Update::Ports(ports) => host.ports = Some(ports),
     });
     host.trouble = (ending != Ending::Finished).then(|| ending.to_string());
     host
@@ -79,7 +79,7 @@ impl Task for ReadHost {
         if self.0.occasion != Occasion::Brief && self.0.installed_stamp.as_ref() != Some(&stamp) {
             link.send(&Update::Installed(installed(platform, stamp, &link.stop)));
         }
-        link.send(&Update::Infiniband(infiniband(platform)));
+        link.send(&Update::Ports(ports::read(platform)));
     }
 }
 
@@ -137,10 +137,14 @@ fn services(platform: &dyn Platform) -> Services {
         boots_graphical: unit("default.target").is_some_and(|target| {
             ["graphical.target", "runlevel5.target"].contains(&target.as_str())
         }),
+        shares_switches: shares_switches(platform),
+        has_imex: !files::text(platform.path(IMEX_NODES)).is_empty(),
         ..Services::default()
     };
     for (pid, name) in processes::all(&proc) {
         services.fabric_manager_runs |= name == "nv-fabricmanage";
+        services.has_imex |=
+            name == "nvidia-imex" && processes::runs_as_root(&proc.join(pid.to_string()));
         if DISPLAY_SERVERS.contains(&name.as_str()) {
             services
                 .display_servers
@@ -150,21 +154,27 @@ fn services(platform: &dyn Platform) -> Services {
     services
 }
 
+/// Mode 1 shares them between virtual machines, and mode 2 between vGPUs.
+fn shares_switches(platform: &dyn Platform) -> bool {
+    let config = files::text(platform.path(FABRIC_MANAGER_CONFIG));
+    let mut settings = config.lines().filter_map(|line| line.split_once('='));
+    let mode = settings.rfind(|(key, _)| key.trim() == "FABRIC_MODE");
+    mode.is_some_and(|(_, mode)| mode.trim_start().starts_with(['1', '2']))
+}
+
 /// A job can give itself any name, so its program must agree, where that can be seen.
 fn display_server(proc: &Path, pid: u32, name: String) -> Option<Process> {
     let process = proc.join(pid.to_string());
-    let program = files::link_name(process.join("exe")).unwrap_or_else(|| name.clone());
-    DISPLAY_SERVERS
-        .contains(&program.trim_end_matches(" (deleted)"))
-        .then(|| Process {
-            pid,
-            name,
-            as_root: processes::runs_as_root(&process),
-            devices: processes::open_devices(&process)
-                .into_iter()
-                .flatten()
-                .collect(),
-        })
+    let program = processes::program(&process).unwrap_or_else(|| name.clone());
+    DISPLAY_SERVERS.contains(&&*program).then(|| Process {
+        pid,
+        name,
+        as_root: processes::runs_as_root(&process),
+        devices: processes::open_devices(&process)
+            .into_iter()
+            .flatten()
+            .collect(),
+    })
 }
 
 pub(super) fn in_container(root: &Path) -> bool {
@@ -208,26 +218,4 @@ fn installed(platform: &dyn Platform, stamp: String, stop: &Stop) -> Installed {
             .find_map(|name| version("/sbin/modinfo", &["-F", "version", name])),
         fabric_manager: version(FABRIC_MANAGER, &["--version"]),
     }
-}
-
-fn infiniband(platform: &dyn Platform) -> BTreeMap<String, bool> {
-    let adapters = platform.path("/sys/class/infiniband");
-    let mut ports = BTreeMap::new();
-    for name in files::names(&adapters) {
-        let adapter = adapters.join(&name);
-        // Virtual functions come and go with the jobs that use them.
-        if adapter.join("device/physfn").exists() {
-            continue;
-        }
-        for number in files::names(adapter.join("ports")) {
-            let read = |file| files::text(adapter.join("ports").join(&number).join(file));
-            if read("link_layer") == "InfiniBand" {
-                ports.insert(
-                    format!("{name}/{number}"),
-                    read("state").ends_with("ACTIVE"),
-                );
-            }
-        }
-    }
-    ports
 }

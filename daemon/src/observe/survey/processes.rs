@@ -45,3 +45,9 @@ pub(super) fn runs_as_root(process: &Path) -> bool {
     let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
     ids.and_then(|ids| ids.split_whitespace().nth(1)) == Some("0")
 }
+
+/// The name of its executable, if this user may see that.
+pub(super) fn program(process: &Path) -> Option<String> {
+    let name = files::link_name(process.join("exe"))?;
+    Some(name.trim_end_matches(" (deleted)").to_owned())
+}

@@ -49,7 +49,7 @@ impl Task for RunProgram {
         if let Some(profile) = instance.and_then(|instance| instance.name().ok()) {
             link.send(&Update::MigProfile(profile));
         }
-        let sensors = Sensors::of(Vec::from_iter(device));
+        let sensors = Sensors::of(platform, Vec::from_iter(device));
         let (seconds, answer) = if sensors.processes() > Some(0) {
             (0.0, Err(taken()))
         } else {

@@ -50,7 +50,7 @@ impl Attempt<'_> {
     /// Runs `steps` until one ends badly. Gives a run for each step that began, and so at least one.
     pub(super) fn run(&self, steps: &[Step]) -> Vec<StepRun> {
         let kernel_log = self.follow_kernel_log();
-        let mut runs = self.supervise(steps, &[], self.probes);
+        let mut runs = self.supervise_past_one_refusal(steps);
         let mut told = Vec::new();
         let is_certain = |run: &&StepRun| burn::excuse(&run.measurement, None).is_none();
         self.tell_failures(runs.iter().filter(is_certain), &mut told);
@@ -90,6 +90,19 @@ impl Attempt<'_> {
             }
         }
         self.tell_failures(runs.iter(), &mut told);
+        runs
+    }
+
+    /// One refusal may come from a process that was just leaving, so only a second one counts.
+    fn supervise_past_one_refusal(&self, steps: &[Step]) -> Vec<StepRun> {
+        let mut runs = self.supervise(steps, &[], self.probes);
+        let is_refused = |run: &mut StepRun| matches!(run.measurement.halt, Some(Halt::Refused(_)));
+        let mut retried = None;
+        while retried != Some(runs.len()) && runs.pop_if(is_refused).is_some() {
+            let place = runs.len();
+            retried = Some(place + 1);
+            runs.extend(self.supervise(&steps[place..], &[], self.probes.filter(|_| place == 0)));
+        }
         runs
     }
 

@@ -13,7 +13,8 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{Clocks, Halt, LeftOut, Measurement, Reading, Step},
+    burn::{Clocks, Halt, LeftOut, Measurement, Occupancy, Reading, Step, explain_refusal},
+    catalogue::Test,
     toolchain::RouteTable,
 };
 use gpunode_kernels::burn::{Bench, Pulse, device::Device};
@@ -77,13 +78,14 @@ impl Task for Burn {
             scope.spawn(|| platform.start_driver());
             start_nvml(platform)
         });
-        let sensors = Sensors::new(nvml.as_ref(), &self.gpus);
+        let sensors = Sensors::new(platform, nvml.as_ref(), &self.gpus);
         let mut versions = BTreeMap::from([("gpunode".into(), env!("CARGO_PKG_VERSION").into())]);
         let driver = nvml
             .as_ref()
             .and_then(|nvml| nvml.sys_driver_version().ok());
         versions.extend(driver.map(|version| ("driver".into(), version)));
 
+        let before = sensors.occupancy();
         let open = || {
             if sensors.processes() > Some(0) {
                 return Err(taken());
@@ -105,7 +107,7 @@ impl Task for Burn {
                 let probes =
                     move || toolchain::run_driver_route(platform, seed, &gpu_is_free, report);
                 let probes = self.with_probes.then(|| scope.spawn(probes));
-                self.run_watched(&devices, &sensors, &versions, link, move || {
+                self.run_watched(&devices, (&sensors, before), &versions, link, move || {
                     probes.is_none_or(|probes| {
                         link.send(&Update::Probing(true));
                         let _ = free_gpu.send(());
@@ -116,17 +118,36 @@ impl Task for Burn {
                     })
                 });
             }),
-            Err(halt) => link.send(&Update::Measured(Box::new(Measurement {
-                halt: Some(halt),
-                versions,
-                ..Measurement::default()
-            }))),
+            Err(mut halt) => {
+                if halt.may_mean_busy() {
+                    // Of several GPUs, there is no telling which one refused.
+                    let is_one_of_several = self.gpus.len() > 1;
+                    halt = explain_refusal(
+                        &halt,
+                        before.is_held() || sensors.is_held(),
+                        is_one_of_several,
+                    );
+                }
+                link.send(&Update::Measured(Box::new(Measurement {
+                    halt: Some(halt),
+                    versions,
+                    ..Measurement::default()
+                })));
+            }
         }
     }
 }
 
 fn taken() -> Halt {
     Halt::Busy("another process is using the GPU".into())
+}
+
+/// Whether `device` does even the least that can be asked of it.
+fn takes_work(device: &dyn Device) -> bool {
+    let word = [0; 8];
+    let region = device.allocate(word.len() as u64);
+    let written = region.and_then(|region| device.write(region.address, &word));
+    written.and_then(|()| device.synchronize()).is_ok()
 }
 
 impl Burn {
@@ -143,11 +164,12 @@ impl Burn {
             .collect()
     }
 
-    /// `interlude` follows the first step, and says whether to go on.
+    /// `before` is from before the devices were opened. `interlude` follows the first step, and
+    /// says whether to go on.
     fn run_watched(
         &self,
         devices: &[Box<dyn Device>],
-        sensors: &Sensors<'_>,
+        (sensors, before): (&Sensors<'_>, Occupancy),
         versions: &BTreeMap<String, String>,
         link: &Link<Update>,
         interlude: impl FnOnce() -> bool,
@@ -175,6 +197,22 @@ impl Burn {
                 }
                 let mut measurement = watch.run(&mut bench, step);
                 measurement.versions.extend(versions.clone());
+                if let Some(halt) = measurement
+                    .halt
+                    .as_mut()
+                    .filter(|halt| halt.may_mean_busy())
+                {
+                    let is_held = before.is_held() || sensors.processes() > Some(own_processes);
+                    bench.make_room();
+                    *halt = explain_refusal(
+                        halt,
+                        is_held,
+                        devices.iter().all(|device| takes_work(&**device)),
+                    );
+                }
+                if step.test == Test::Peer {
+                    measurement.nvlinks = sensors.nvlinks(devices.len());
+                }
                 let halt = measurement.halt.clone();
                 link.send(&Update::Measured(Box::new(measurement)));
                 match halt {

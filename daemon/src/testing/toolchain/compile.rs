@@ -134,11 +134,7 @@ pub(super) fn nvcc_options(method: Method, architecture: u32) -> Vec<String> {
 
 /// Makes `library` find its companions in its own toolkit, and not in another that is on the path.
 pub(super) fn library_path(library: &Path) -> (OsString, OsString) {
-    let mut path = library.parent().unwrap_or(library).as_os_str().to_owned();
-    if let Some(inherited) = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty()) {
-        path.extend([":".into(), inherited]);
-    }
-    ("LD_LIBRARY_PATH".into(), path)
+    crate::worker::library_path(library.parent())
 }
 
 fn refusal(log: &str) -> Failure {

@@ -2,6 +2,7 @@
 
 use std::{sync::LazyLock, thread};
 
+use gpunode_core::burn::Halt;
 use gpunode_core::toolchain::{
     Cause, Failure, Method, Obstacle, RouteResult, RouteTable, Stage, Toolkit, Trial, Version,
 };
@@ -49,7 +50,7 @@ impl Task for Probe {
             // The host works out its answers while the context starts.
             scope.spawn(|| LazyLock::force(&kernels));
             let nvml = start_nvml(platform);
-            let sensors = Sensors::new(nvml.as_ref(), self.alone_on.as_slice());
+            let sensors = Sensors::new(platform, nvml.as_ref(), self.alone_on.as_slice());
             if sensors.processes() > Some(0) {
                 return link.send(&Update::Taken);
             }
@@ -60,6 +61,9 @@ impl Task for Probe {
                     let own = sensors.processes().map_or(1, |count| count.min(1));
                     let taken = || sensors.processes() > Some(own);
                     self.run_routes(device.as_ref(), &kernels, link, taken);
+                }
+                Err(error) if Halt::from(error.clone()).may_mean_busy() && sensors.is_held() => {
+                    link.send(&Update::Taken)
                 }
                 Err(error) => link.send(&Update::NotOpened(error)),
             }
@@ -207,25 +211,15 @@ impl Probe {
     }
 
     fn not_opened(&self, error: &CudaError) -> Obstacle {
-        const OUT_OF_MEMORY: u32 = 2;
-        const DEVICE_UNAVAILABLE: u32 = 46;
-        const NO_DEVICE: u32 = 100;
-        const OPERATING_SYSTEM: u32 = 304;
-        const NOT_PERMITTED: u32 = 800;
         match error {
-            CudaError::Call {
-                code: OUT_OF_MEMORY | DEVICE_UNAVAILABLE,
-                ..
-            } => Obstacle::Interrupted(format!("the GPU is in use: {error}")),
             _ if self.toolkit.is_some() => {
                 Obstacle::Blind(format!("an ordinary user cannot open the GPU: {error}"))
             }
-            CudaError::NoLibrary
-            | CudaError::Call {
-                code: NO_DEVICE | OPERATING_SYSTEM | NOT_PERMITTED,
-                ..
-            } => Obstacle::Blind(format!("cannot open the GPU: {error}")),
-            _ => Obstacle::Driver(format!("the driver gives no context: {error}")),
+            _ if Halt::from(error.clone()).is_fault() => {
+                Obstacle::Driver(format!("the driver gives no context: {error}"))
+            }
+            // The `cuda` check judges what stops the whole node, and `sm` a refusal that repeats.
+            _ => Obstacle::Blind(format!("cannot open the GPU: {error}")),
         }
     }
 

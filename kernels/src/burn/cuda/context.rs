@@ -16,7 +16,7 @@ impl From<CudaError> for Halt {
     fn from(error: CudaError) -> Self {
         match error {
             CudaError::Call { code, name } => Self::Cuda { code, name },
-            CudaError::NoLibrary => Self::Broken(error.to_string()),
+            CudaError::NoLibrary | CudaError::HiddenByStub => Self::Broken(error.to_string()),
         }
     }
 }

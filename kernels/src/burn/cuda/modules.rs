@@ -137,7 +137,7 @@ impl Shared {
         };
         match load_once() {
             // A test may have held all the memory at the time.
-            Err(halt) if halt.is_interruption() => {
+            Err(halt) if halt.may_mean_busy() => {
                 locked(&self.modules).remove(&program);
                 load_once()
             }

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    burn::{Mismatch, Reading},
+    burn::{Mismatch, PeerCopy, Reading, judge_peers},
+    gpu::Gpu,
     run::Sample,
 };
 
@@ -71,8 +72,14 @@ fn only_misbehaviour_of_the_gpu_or_driver_opens_a_fault() {
     for (halt, outcome, interrupted, blame) in [
         (None, Pass, false, None),
         (Some(Halt::Stopped), Skipped, true, None),
-        (cuda(2), Skipped, true, None),
-        (cuda(46), Skipped, true, None),
+        (cuda(2), Unknown, false, None),
+        (Some(Halt::Busy("taken".into())), Skipped, true, None),
+        (
+            Some(Halt::Refused("error 46".into())),
+            Fail,
+            false,
+            Some(Driver),
+        ),
         (
             Some(Halt::Unsupported("no FP8".into())),
             Skipped,

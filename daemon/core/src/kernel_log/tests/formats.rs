@@ -6,7 +6,7 @@ use crate::kernel_log::{Response, Settings};
 const VERBOSE: &str = "Mon 2026-06-01 10:00:00.000000 UTC [s=1;i=2;b=3]";
 
 /// The ways in which tools write a message, line ends in it included.
-fn renderings(message: &str) -> Vec<String> {
+pub(super) fn renderings(message: &str) -> Vec<String> {
     let escaped = message.replace('\\', "\\x5c").replace('\n', "\\x0a");
     let each_line = |prefix| {
         message

@@ -1,11 +1,16 @@
 mod formats;
+mod messages;
 mod rules;
 mod saved;
 
-use super::{Logged, SavedLog};
+use super::{Logged, SavedLog, Settings};
 
 fn read(log: &str) -> Vec<Logged> {
-    let (mut saved, mut found) = (SavedLog::default(), Vec::new());
+    read_with(log, &Settings::default())
+}
+
+fn read_with(log: &str, settings: &Settings) -> Vec<Logged> {
+    let (mut saved, mut found) = (SavedLog::new(settings), Vec::new());
     for (line, number) in log.lines().zip(1..) {
         saved.push(number, line, &mut found);
     }

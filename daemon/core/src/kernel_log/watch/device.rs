@@ -7,7 +7,7 @@ use crate::{
     finding::{Advice, Blame, Check, Expectation},
     history,
     kernel_log::{
-        Rating, Record, Response, incident::Incident, record::Variant, settings::PROGRAMS_KEPT,
+        Rating, Record, Response, incident::Incident, settings::PROGRAMS_KEPT, topic::Variant,
     },
     stored::LogDeviceRecord,
     text::{one_line, shorten},
@@ -42,13 +42,11 @@ pub(super) struct Device {
 
 impl Device {
     /// A record from before gpunode was installed: someone may have dealt with it since.
-    pub(super) fn take_old(&mut self, repeated: &Repeated, rating: Rating, scene: &mut Scene<'_>) {
-        if !self
-            .incident
-            .add(&repeated.record, rating.response, repeated.count)
-        {
+    pub(super) fn take_old(&mut self, repeated: &Repeated, scene: &mut Scene<'_>) {
+        let (rating, true) = (self.incident).add(&repeated.record, repeated.count, scene.settings)
+        else {
             return;
-        }
+        };
         let told = describe(&repeated.record, rating);
         scene.note(
             history::Kind::KernelLog,
@@ -60,13 +58,13 @@ impl Device {
         }
     }
 
-    pub(super) fn take(&mut self, repeated: &Repeated, rating: Rating, scene: &mut Scene<'_>) {
+    pub(super) fn take(&mut self, repeated: &Repeated, scene: &mut Scene<'_>) {
         let record = &repeated.record;
         if record.topic.variant == Some(Variant::Corrected) {
-            return self.count_corrected(repeated, rating, scene);
+            return self.count_corrected(repeated, record.topic.rate(scene.settings), scene);
         }
         self.continue_or_begin(repeated);
-        let is_new = self.incident.add(record, rating.response, repeated.count);
+        let (rating, is_new) = self.incident.add(record, repeated.count, scene.settings);
         if rating.blame == Blame::Application {
             self.tell_user(record, rating, scene);
             self.remember_program(repeated);
@@ -82,10 +80,12 @@ impl Device {
             return raise(fault, rating.response.drains(), scene);
         }
         if rating.response >= Response::Warn {
+            let storm = (rating.storm).map(|storm| format!(", {} times or more", storm.from));
             let detail = format!(
-                "{}: {}; next: {}",
+                "{}: {}{}; next: {}",
                 record.topic,
                 rating.meaning,
+                storm.unwrap_or_default(),
                 rating.action()
             );
             self.warn(&record.topic.fault_name(), &detail, scene);
@@ -140,7 +140,7 @@ impl Device {
     }
 
     /// Corrected PCIe errors matter only by their rate.
-    fn count_corrected(&mut self, repeated: &Repeated, rating: Rating, scene: &mut Scene<'_>) {
+    fn count_corrected(&mut self, repeated: &Repeated, rating: Rating<'_>, scene: &mut Scene<'_>) {
         if self.corrected == 0 || repeated.last.saturating_sub(self.corrected_since) > HOUR {
             self.corrected_since = repeated.first;
             self.corrected = 0;
@@ -164,7 +164,7 @@ impl Device {
         }
     }
 
-    fn tell_user(&mut self, record: &Record, rating: Rating, scene: &mut Scene<'_>) {
+    fn tell_user(&mut self, record: &Record, rating: Rating<'_>, scene: &mut Scene<'_>) {
         let key = (record.topic.code, record.pid);
         if self.told.len() == USER_NOTES_PER_INCIDENT || self.told.contains(&key) {
             return;
@@ -227,7 +227,7 @@ fn quote(record: &Record) -> String {
     shorten(&one_line(&record.text), QUOTED_BYTES)
 }
 
-fn describe(record: &Record, rating: Rating) -> String {
+fn describe(record: &Record, rating: Rating<'_>) -> String {
     format!(
         "{}: {} ({}). The kernel said: {}",
         record.topic,

@@ -213,9 +213,9 @@ impl Watch {
             None => &mut self.node,
         };
         if !settled {
-            return device.take_old(repeated, rating, scene);
+            return device.take_old(repeated, scene);
         }
-        device.take(repeated, rating, scene);
+        device.take(repeated, scene);
         if let (Some(pci), Blame::Application, false) =
             (pci, rating.blame, rating.response.drains())
         {

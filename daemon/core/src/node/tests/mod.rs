@@ -293,8 +293,8 @@ impl World {
         self.state
             .report()
             .faults
-            .into_iter()
-            .map(|fault| fault.id)
+            .iter()
+            .flat_map(|fault| fault.ids().cloned())
             .collect()
     }
 

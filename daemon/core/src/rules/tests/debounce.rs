@@ -152,9 +152,9 @@ fn a_link_that_was_always_narrow_is_held_against_its_slot() {
 #[test]
 fn accepting_the_loss_of_the_last_port_clears_its_fault() {
     let mut node = Node::healthy();
-    node.survey.host.infiniband = Some([("mlx5_0/1".into(), true)].into());
+    node.survey.host.ports = Some(vec![port("mlx5_0", 0xa1)]);
     node.poll_after(30);
-    node.survey.host.infiniband = Some(BTreeMap::new());
+    node.survey.host.ports = Some(Vec::new());
     assert_eq!(node.outcomes("infiniband"), [Warn, Warn, Fail]);
     node.accept_link("infiniband");
     assert_eq!(node.outcomes("infiniband"), [Pass]);

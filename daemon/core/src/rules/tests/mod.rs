@@ -2,6 +2,8 @@
 
 mod counters;
 mod debounce;
+mod links;
+mod ports;
 mod schedule;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -42,7 +44,7 @@ impl Node {
                 switches: 0,
             }),
             services: Some(Services::default()),
-            infiniband: Some(BTreeMap::new()),
+            ports: Some(Vec::new()),
             ..Host::default()
         };
         let device = CudaDevice {
@@ -114,6 +116,20 @@ impl Node {
     fn reboot(&mut self) {
         self.survey.boot_id.push('+');
         self.now.uptime = Duration::ZERO;
+    }
+}
+
+/// An active InfiniBand port, whose GUID follows from its bus.
+fn port(adapter: &str, bus: u8) -> Port {
+    Port {
+        adapter: adapter.into(),
+        number: "1".into(),
+        pci: Some(PciAddress { bus, ..PCI }),
+        guid: Some(format!("0c42:a103:00{bus:02x}:7e10")),
+        is_ethernet: false,
+        is_active: true,
+        gigabits: Some(400),
+        times_down: Some(0),
     }
 }
 

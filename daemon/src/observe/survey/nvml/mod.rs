@@ -1,11 +1,21 @@
 //! Reads one GPU through NVML. Any call can block for good, so only workers come here.
 
+mod errors;
+mod links;
 mod raw;
+mod users;
 
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use errors::{OpenTo, failure, is_unsupported};
 use gpunode_core::{
     pci::PciAddress,
-    rules::survey::{ComputeMode, GpuFailure, GpuSurvey, Mode, Reading},
+    rules::survey::{ComputeMode, GpuFailure, GpuSurvey, Mode, Reading, RemappedRows},
 };
+pub(crate) use links::nvlinks_between;
 use nvml_wrapper::{
     Device, Nvml,
     enum_wrappers::device::{
@@ -17,71 +27,65 @@ use nvml_wrapper::{
 };
 use nvml_wrapper_sys::bindings::field_id::*;
 pub(super) use raw::Library;
+pub(crate) use users::computing;
 
-/// More than any GPU has.
-const MOST_NVLINKS: u32 = 64;
-/// Hopper's counters and Blackwell's, for each link.
-const LINK_ERROR_FIELDS: [u32; 5] = [
-    NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-    NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
-    NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
-    NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
-    NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
-];
-/// Older cards' counters, for all links together.
-const TOTAL_ERROR_FIELDS: [u32; 4] = [
-    NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
-    NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
-    NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
-    NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
-];
-
-pub(super) fn read_gpu(
-    nvml: &Nvml,
-    pci: PciAddress,
-    inforom: bool,
-) -> Result<GpuSurvey, GpuFailure> {
-    let device = nvml
-        .device_by_pci_bus_id(pci.to_string())
-        .map_err(failure)?;
-    let mut gpu = GpuSurvey {
-        uuid: device.uuid().map_err(failure)?,
-        name: device.name().map_err(failure)?,
-        serial: device.serial().ok(),
-        vbios: device.vbios_version().ok(),
-        nvml_index: device.index().ok(),
-        ..GpuSurvey::default()
-    };
-    read_mig(&device, &mut gpu);
-    // Under MIG, an ordinary user may see only the instances, not the card as a whole.
-    let open_to = if gpu.mig_enabled() {
-        OpenTo::Root
-    } else {
-        OpenTo::Anyone
-    };
-    read_use(&device, open_to, &mut gpu);
-    read_memory(&device, open_to, &mut gpu);
-    read_links(&device, open_to, &mut gpu);
-    read_modes(&device, open_to, &mut gpu);
-    gpu.inforom_valid = inforom.then(|| match device.validate_info_rom() {
-        Err(NvmlError::CorruptedInfoROM) => Reading::Value(false),
-        other => OpenTo::Root.reading(other.map(|()| true)),
-    });
-    // NVML keeps a card's identity, so only a live reading shows that it is still there. It comes
-    // last, in case the card went while the others were taken.
-    gpu.temperature_c = match device.temperature(TemperatureSensor::Gpu) {
-        Err(error) if !is_unsupported(&error) && !matches!(error, NvmlError::NoPermission) => {
-            return Err(failure(error));
-        }
-        other => OpenTo::Anyone.reading(other),
-    };
-    Ok(gpu)
+pub(super) struct Reader<'a> {
+    pub nvml: &'a Nvml,
+    pub proc: PathBuf,
+    pub inforom: bool,
+    pub fabric_patience: Duration,
 }
 
-fn read_use(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
+impl Reader<'_> {
+    pub(super) fn read(&self, pci: PciAddress) -> Result<GpuSurvey, GpuFailure> {
+        let device = self
+            .nvml
+            .device_by_pci_bus_id(pci.to_string())
+            .map_err(failure)?;
+        let mut gpu = GpuSurvey {
+            uuid: device.uuid().map_err(failure)?,
+            name: device.name().map_err(failure)?,
+            serial: device.serial().ok(),
+            vbios: device.vbios_version().ok(),
+            nvml_index: device.index().ok(),
+            ..GpuSurvey::default()
+        };
+        read_mig(&device, &mut gpu);
+        // Under MIG, an ordinary user may see only the instances, not the card as a whole.
+        let open_to = if gpu.mig_enabled() {
+            OpenTo::Root
+        } else {
+            OpenTo::Anyone
+        };
+        read_use(&device, &self.proc, open_to, &mut gpu);
+        read_memory(&device, open_to, &mut gpu);
+        read_modes(&device, open_to, &mut gpu);
+        // Without persistence mode this very process has started the GPU, which then joins afresh.
+        let patience = match gpu.persistence_mode {
+            Reading::Value(false) => self.fabric_patience,
+            _ => Duration::ZERO,
+        };
+        links::read(&device, open_to, patience, &mut gpu);
+        gpu.inforom_valid = self.inforom.then(|| match device.validate_info_rom() {
+            Err(NvmlError::CorruptedInfoROM) => Reading::Value(false),
+            other => OpenTo::Root.reading(other.map(|()| true)),
+        });
+        // NVML keeps a card's identity, so only a live reading shows that it is still there. It comes
+        // last, in case the card went while the others were taken.
+        gpu.temperature_c = match device.temperature(TemperatureSensor::Gpu) {
+            Err(error) if !is_unsupported(&error) && !matches!(error, NvmlError::NoPermission) => {
+                return Err(failure(error));
+            }
+            other => OpenTo::Anyone.reading(other),
+        };
+        Ok(gpu)
+    }
+}
+
+fn read_use(device: &Device, proc: &Path, open_to: OpenTo, gpu: &mut GpuSurvey) {
     let pids = |processes: Vec<ProcessInfo>| processes.iter().map(|process| process.pid).collect();
     let watts = |milliwatts| f64::from(milliwatts) / 1000.0;
-    gpu.compute_processes = open_to.reading(device.running_compute_processes().map(pids));
+    gpu.compute_processes = open_to.reading(computing(device, proc));
     gpu.graphics_processes = open_to.reading(device.running_graphics_processes().map(pids));
     gpu.display_active = open_to.reading(device.is_display_active());
     gpu.slowdown_temperature_c = (device
@@ -112,7 +116,12 @@ fn read_memory(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
     let errors = |kind| open_to.reading(device.total_ecc_errors(kind, EccCounter::Volatile));
     gpu.ecc_corrected = errors(MemoryError::Corrected);
     gpu.ecc_uncorrected = errors(MemoryError::Uncorrected);
-    gpu.remapped_rows = open_to.reading(raw::remapped_rows(device));
+    gpu.remapped_rows = match open_to.reading(raw::remapped_rows(device)) {
+        Reading::Unsupported if gpu.mig_enabled() => {
+            open_to.reading(remapped_rows_by_fields(device))
+        }
+        rows => rows,
+    };
     // A card does one or the other.
     if gpu.remapped_rows == Reading::Unsupported {
         let fields = [(NVML_FI_DEV_RETIRED_SBE, 0), (NVML_FI_DEV_RETIRED_DBE, 0)];
@@ -127,36 +136,15 @@ fn read_memory(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
     ));
 }
 
-fn read_links(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
-    gpu.pcie_width = open_to.reading(device.current_pcie_link_width());
-    gpu.pcie_max_width = device.max_pcie_link_width().ok();
-    gpu.pcie_replays = open_to.reading(device.pcie_replay_counter().map(u64::from));
-    gpu.fabric = open_to.reading(raw::fabric(device));
-    let links = active_nvlinks(device);
-    if let Ok(links @ [_, ..]) = links.as_deref() {
-        let each = links
-            .iter()
-            .flat_map(|&link| LINK_ERROR_FIELDS.map(|field| (field, link)));
-        let totals = |_| raw::sum_of_fields(device, TOTAL_ERROR_FIELDS.map(|field| (field, 0)));
-        gpu.nvlink_errors = OpenTo::Root.reading(raw::sum_of_fields(device, each).or_else(totals));
-    }
-    gpu.nvlinks_active = open_to.reading(links.map(|links| links.len() as u32));
-}
-
-/// A link that is not wired may be "not supported" among others that work.
-fn active_nvlinks(device: &Device) -> Result<Vec<u32>, NvmlError> {
-    let mut active = None;
-    for link in 0..MOST_NVLINKS {
-        match device.link_wrapper_for(link).is_active() {
-            Ok(up) => active
-                .get_or_insert_with(Vec::new)
-                .extend(up.then_some(link)),
-            Err(NvmlError::InvalidArg) => break,
-            Err(error) if is_unsupported(&error) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    active.ok_or(NvmlError::NotSupported)
+/// The usual call refuses a GPU that has MIG instances.
+fn remapped_rows_by_fields(device: &Device) -> Result<RemappedRows, NvmlError> {
+    let field = |id| raw::sum_of_fields(device, [(id, 0)]);
+    Ok(RemappedRows {
+        corrected: field(NVML_FI_DEV_REMAPPED_COR)? as u32,
+        uncorrected: field(NVML_FI_DEV_REMAPPED_UNC)? as u32,
+        pending: field(NVML_FI_DEV_REMAPPED_PENDING)? != 0,
+        failed: field(NVML_FI_DEV_REMAPPED_FAILURE)? != 0,
+    })
 }
 
 fn read_mig(device: &Device, gpu: &mut GpuSurvey) {
@@ -182,47 +170,4 @@ fn read_modes(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
         _ => ComputeMode::ExclusiveProcess,
     }));
     gpu.persistence_mode = open_to.reading(device.is_in_persistent_mode());
-}
-
-/// Whether this card or driver simply has no such reading.
-fn is_unsupported(error: &NvmlError) -> bool {
-    const OLDER_STRUCT: u32 = 25;
-    const DEPRECATED: u32 = 26;
-    matches!(
-        error,
-        NvmlError::NotSupported
-            | NvmlError::InvalidArg
-            | NvmlError::FunctionNotFound
-            | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::VgpuEccNotSupported
-            | NvmlError::UnexpectedVariant(OLDER_STRUCT | DEPRECATED)
-    )
-}
-
-/// Who may take a reading. A refusal of one that is open to anyone leaves gpunode blind.
-#[derive(Clone, Copy, PartialEq)]
-enum OpenTo {
-    Anyone,
-    /// nvml.h says so of the SRAM status. The InfoROM, repairs and NVLink's error counters are
-    /// given the benefit of the doubt.
-    Root,
-}
-
-impl OpenTo {
-    fn reading<T>(self, answer: Result<T, NvmlError>) -> Reading<T> {
-        match answer {
-            Ok(value) => Reading::Value(value),
-            Err(NvmlError::NoPermission) if self == Self::Root => Reading::RootOnly,
-            Err(error) if is_unsupported(&error) => Reading::Unsupported,
-            Err(error) => Reading::Failed(error.to_string()),
-        }
-    }
-}
-
-fn failure(error: NvmlError) -> GpuFailure {
-    match error {
-        NvmlError::GpuLost => GpuFailure::Lost,
-        NvmlError::ResetRequired => GpuFailure::NeedsReset,
-        other => GpuFailure::Other(other.to_string()),
-    }
 }

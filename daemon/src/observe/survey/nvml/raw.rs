@@ -16,9 +16,11 @@ use nvml_wrapper::{
 };
 use nvml_wrapper_sys::bindings::{
     NvmlLib, nvmlEccSramErrorStatus_v1_t, nvmlFieldValue_t, nvmlGpuFabricInfo_t,
-    nvmlGpuFabricInfo_v3_t, nvmlRepairStatus_v1_t, nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED,
+    nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfo_v3_t, nvmlRepairStatus_v1_t,
+    nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED,
 };
 
+use super::errors::is_unsupported;
 use crate::observe::survey::files;
 
 /// NVML, loaded but not started: its version can be told even if the module refuses it.
@@ -115,6 +117,20 @@ pub(super) fn repair_pending(device: &Device) -> Result<bool, NvmlError> {
     Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
 }
 
+/// Values of NVML_GPU_FABRIC_HEALTH_SUMMARY.
+const UNHEALTHY: u8 = 2;
+const LIMITED: u8 = 3;
+
+/// Each flag of a health mask has two bits, in which 1 is true.
+fn summary_of(mask: u32) -> u8 {
+    let (has_degraded_bandwidth, has_bad_route) = (mask & 3 == 1, mask >> 4 & 3 == 1);
+    match (has_bad_route, has_degraded_bandwidth) {
+        (true, _) => UNHEALTHY,
+        (false, true) => LIMITED,
+        (false, false) => 0,
+    }
+}
+
 pub(super) fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
     let library = device.nvml().lib();
     let with_health = || {
@@ -127,7 +143,17 @@ pub(super) fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
             Ok::<_, NvmlError>((info.state, info.status, info.healthSummary))
         }
     };
-    let before_driver_580 = |error| {
+    let before_driver_580 = |_| {
+        let call = nvml_sym(library.nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+        // SAFETY: as above. The call takes any version of the struct, and goes by the one stated.
+        unsafe {
+            let mut info: nvmlGpuFabricInfo_v2_t = mem::zeroed();
+            info.version = version_of::<nvmlGpuFabricInfo_v2_t>(2);
+            nvml_try(call(device.handle(), (&raw mut info).cast()))?;
+            Ok::<_, NvmlError>((info.state, info.status, summary_of(info.healthMask)))
+        }
+    };
+    let before_driver_550 = |error| {
         let Ok(call) = &library.nvmlDeviceGetGpuFabricInfo else {
             return Err(error);
         };
@@ -138,25 +164,36 @@ pub(super) fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
             Ok((info.state, info.status, 0))
         }
     };
-    // The values of nvmlGpuFabricState_t and of NVML_GPU_FABRIC_HEALTH_SUMMARY.
-    match with_health().or_else(before_driver_580)? {
+    // The values of nvmlGpuFabricState_t.
+    match with_health()
+        .or_else(before_driver_580)
+        .or_else(before_driver_550)?
+    {
         (0, ..) => Err(NvmlError::NotSupported),
         (_, status, _) if status == nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED => {
             Err(NvmlError::NotSupported)
         }
         (1 | 2, ..) => Ok(Fabric::Joining),
-        (_, 0, 2) => Ok(Fabric::Unhealthy),
-        (_, 0, 3) => Ok(Fabric::Limited),
+        (_, 0, UNHEALTHY) => Ok(Fabric::Unhealthy),
+        (_, 0, LIMITED) => Ok(Fabric::Limited),
         (_, 0, _) => Ok(Fabric::Joined),
         (_, status, _) => Ok(Fabric::Refused(status)),
     }
 }
 
-/// Adds up the supported ones among `fields`, each an id and the link that it is about.
 pub(super) fn sum_of_fields(
     device: &Device,
-    fields: impl IntoIterator<Item = (u32, u32)>,
+    asked: impl IntoIterator<Item = (u32, u32)>,
 ) -> Result<u64, NvmlError> {
+    let values = fields(device, asked)?.into_iter().flatten();
+    Ok(values.fold(0, u64::saturating_add))
+}
+
+/// Each of `fields` is an id and the link that it is about. Some, but not all, may be unsupported.
+pub(super) fn fields(
+    device: &Device,
+    fields: impl IntoIterator<Item = (u32, u32)>,
+) -> Result<Vec<Option<u64>>, NvmlError> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
     let ask = |(id, link)| nvmlFieldValue_t {
         fieldId: id,
@@ -167,20 +204,24 @@ pub(super) fn sum_of_fields(
     let mut values: Vec<nvmlFieldValue_t> = fields.into_iter().map(ask).collect();
     // SAFETY: the handle is live, and the count is the vector's length.
     nvml_try(unsafe { call(device.handle(), values.len() as i32, values.as_mut_ptr()) })?;
-    let mut sum = None;
-    for field in values {
+    let value = |field: nvmlFieldValue_t| {
         match nvml_try(field.nvmlReturn) {
-            Err(error) if super::is_unsupported(&error) => continue,
+            Err(error) if is_unsupported(&error) => return Ok(None),
             other => other?,
         }
         let kind = SampleValueType::try_from(field.valueType)?;
-        let value = match SampleValue::from_tag_and_union(&kind, field.value) {
-            SampleValue::U64(value) => value,
-            SampleValue::U32(value) => value.into(),
-            SampleValue::I64(value) => value.try_into().unwrap_or(0),
-            SampleValue::F64(value) => value as u64,
-        };
-        sum = Some(value.saturating_add(sum.unwrap_or(0)));
+        Ok(Some(
+            match SampleValue::from_tag_and_union(&kind, field.value) {
+                SampleValue::U64(value) => value,
+                SampleValue::U32(value) => value.into(),
+                SampleValue::I64(value) => value.try_into().unwrap_or(0),
+                SampleValue::F64(value) => value as u64,
+            },
+        ))
+    };
+    let values = (values.into_iter().map(value)).collect::<Result<Vec<_>, NvmlError>>()?;
+    match values.iter().any(Option::is_some) {
+        true => Ok(values),
+        false => Err(NvmlError::NotSupported),
     }
-    sum.ok_or(NvmlError::NotSupported)
 }

@@ -1,0 +1,33 @@
+//! Tells a GPU that is taken from one that is broken. CUDA gives the same errors for both.
+
+use super::Halt;
+
+/// An idle GPU shows a few MiB in use, and one with a context hundreds.
+const IDLE_BYTES: u64 = 64 << 20;
+
+/// What NVML shows of others on a GPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Occupancy {
+    /// `None` if they cannot be listed.
+    pub processes: Option<usize>,
+    /// A container does not see the processes of another, but does see their memory.
+    pub used_bytes: u64,
+    pub is_prohibited: bool,
+}
+
+impl Occupancy {
+    /// Where gpunode cannot tell, it takes the GPU for held.
+    pub fn is_held(self) -> bool {
+        self.processes != Some(0) || self.used_bytes > IDLE_BYTES || self.is_prohibited
+    }
+}
+
+/// What `error`, which may mean busy, does mean. A GPU that still `takes_work` has only refused
+/// what gpunode asked for, such as more host memory than the daemon may have.
+pub fn explain_refusal(error: &Halt, is_held: bool, takes_work: bool) -> Halt {
+    match (is_held, takes_work) {
+        (true, _) => Halt::Busy(error.to_string()),
+        (false, true) => Halt::Broken(format!("{error}, though no other process has the GPU")),
+        (false, false) => Halt::Refused(error.to_string()),
+    }
+}

@@ -1,0 +1,88 @@
+use super::*;
+use crate::finding::Outcome::{Fail, Pass, Warn};
+
+fn count(node: &mut Node, counts: &[(u32, LinkCounter, u64)]) -> Outcome {
+    let reading = |&(link, counter, count)| LinkCount {
+        link: Some(link),
+        counter,
+        count,
+    };
+    node.gpu().nvlink_errors = Reading::Value(counts.iter().map(reading).collect());
+    node.outcome_after(30, "nvlink-errors")
+}
+
+#[test]
+fn one_new_grave_error_fails_once_and_an_old_one_never() {
+    use LinkCounter::{FailedRetrainings, Recoveries, SymbolErrors};
+    for counter in [Recoveries, FailedRetrainings, SymbolErrors] {
+        let mut node = Node::healthy();
+        let outcomes = [5, 5, 6, 6, 0, 1].map(|now| count(&mut node, &[(3, counter, now)]));
+        assert_eq!(
+            outcomes,
+            [Pass, Pass, Fail, Pass, Pass, Fail],
+            "{counter:?}"
+        );
+    }
+}
+
+#[test]
+fn a_counter_that_gave_no_reading_is_not_new_afterwards() {
+    let (mut node, old) = (Node::healthy(), [(3, LinkCounter::Recoveries, 5)]);
+    let outcomes = [&old[..], &[], &[], &[], &old].map(|counts| count(&mut node, counts));
+    assert_eq!(outcomes, [Pass; 5]);
+}
+
+#[test]
+fn errors_while_links_train_do_not_count() {
+    let mut node = Node::healthy();
+    node.reboot();
+    let outcomes = [0, 9].map(|now| count(&mut node, &[(0, LinkCounter::SymbolErrors, now)]));
+    assert_eq!(outcomes, [Pass, Pass]);
+}
+
+#[test]
+fn a_retraining_that_succeeded_warns_for_an_hour() {
+    let mut node = Node::healthy();
+    let outcomes = [0, 1, 1, 1].map(|now| count(&mut node, &[(0, LinkCounter::Retrainings, now)]));
+    assert_eq!(outcomes, [Pass, Warn, Warn, Warn]);
+    assert_eq!(node.outcome_after(3600, "nvlink-errors"), Pass);
+}
+
+#[test]
+fn noise_is_judged_on_each_link_and_not_summed() {
+    let mut node = Node::healthy();
+    let on_all = |now| Vec::from_iter((0..18).map(|link| (link, LinkCounter::CrcErrors, now)));
+    assert_eq!(
+        [0, 900].map(|now| count(&mut node, &on_all(now))),
+        [Pass; 2]
+    );
+    assert_eq!(
+        count(&mut node, &[(7, LinkCounter::CrcErrors, 11_000)]),
+        Fail
+    );
+}
+
+#[test]
+fn an_expected_count_fails_a_gpu_whose_links_were_never_up() {
+    let mut node = Node::healthy();
+    node.config.monitor.expect_nvlinks = Some(18);
+    assert_eq!(node.outcomes("nvlink"), [Warn, Warn, Fail]);
+    node.gpu().nvlinks_active = Reading::Value(18);
+    assert_eq!(node.outcomes("nvlink"), [Pass]);
+}
+
+#[test]
+fn a_slow_pcie_link_warns_only_under_lasting_load_and_until_it_is_accepted() {
+    let mut node = Node::healthy();
+    let gpu = node.gpu();
+    (gpu.pcie_generation, gpu.pcie_max_generation) = (Reading::Value(2), Some(5));
+    (gpu.power_w, gpu.power_limit_w) = (Some(110.0), Some(700.0));
+    gpu.compute_processes = Reading::Value(vec![7]);
+    assert_eq!(node.outcomes("pcie-speed"), [Outcome::Skipped; 4]);
+    node.gpu().power_w = Some(690.0);
+    assert_eq!(node.outcomes("pcie-speed"), [Pass, Pass, Warn]);
+    node.accept_link("pcie-speed");
+    assert_eq!(node.outcomes("pcie-speed"), [Pass; 4]);
+    node.gpu().pcie_generation = Reading::Value(1);
+    assert_eq!(node.outcomes("pcie-speed"), [Pass, Pass, Warn]);
+}

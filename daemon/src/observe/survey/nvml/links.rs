@@ -1,0 +1,157 @@
+//! A GPU's PCIe link, its NVLinks and the fabric.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpunode_core::{
+    pci::PciAddress,
+    rules::survey::{Fabric, GpuSurvey, LinkCount, LinkCounter},
+};
+use nvml_wrapper::{Device, error::NvmlError};
+use nvml_wrapper_sys::bindings::field_id::*;
+
+use super::{
+    errors::{OpenTo, is_unsupported},
+    raw,
+};
+
+/// More than any GPU has.
+const MOST_NVLINKS: u32 = 64;
+const FABRIC_POLL: Duration = Duration::from_millis(100);
+
+/// Hopper's counters and Blackwell's, for each link.
+const LINK_FIELDS: [(u32, LinkCounter); 7] = [
+    (NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, LinkCounter::Replays),
+    (
+        NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
+        LinkCounter::Recoveries,
+    ),
+    (NVML_FI_DEV_NVLINK_ERROR_DL_CRC, LinkCounter::CrcErrors),
+    (
+        NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS,
+        LinkCounter::Retrainings,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS,
+        LinkCounter::FailedRetrainings,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
+        LinkCounter::EffectiveErrors,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+        LinkCounter::SymbolErrors,
+    ),
+];
+/// Older cards' counters, for all links together.
+const TOTAL_FIELDS: [(u32, LinkCounter); 4] = [
+    (
+        NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
+        LinkCounter::CrcErrors,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
+        LinkCounter::DataCrcErrors,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
+        LinkCounter::Replays,
+    ),
+    (
+        NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
+        LinkCounter::Recoveries,
+    ),
+];
+
+/// It waits up to `patience` for the GPU to join its fabric.
+pub(super) fn read(device: &Device, open_to: OpenTo, patience: Duration, gpu: &mut GpuSurvey) {
+    gpu.pcie_width = open_to.reading(device.current_pcie_link_width());
+    gpu.pcie_max_width = device.max_pcie_link_width().ok();
+    gpu.pcie_generation = open_to.reading(device.current_pcie_link_gen());
+    gpu.pcie_max_generation = device.max_pcie_link_gen().ok();
+    gpu.pcie_replays = open_to.reading(device.pcie_replay_counter().map(u64::from));
+    gpu.fabric = open_to.reading(fabric_within(device, patience));
+    let links = active_nvlinks(device);
+    if let Ok(links @ [_, ..]) = links.as_deref() {
+        let totals = |_| counts(device, &[None], &TOTAL_FIELDS);
+        let links = Vec::from_iter(links.iter().copied().map(Some));
+        gpu.nvlink_errors =
+            OpenTo::Root.reading(counts(device, &links, &LINK_FIELDS).or_else(totals));
+    }
+    gpu.nvlinks_active = open_to.reading(links.map(|links| links.len() as u32));
+}
+
+fn fabric_within(device: &Device, patience: Duration) -> Result<Fabric, NvmlError> {
+    let start = Instant::now();
+    loop {
+        match raw::fabric(device) {
+            Ok(Fabric::Joining) if start.elapsed() < patience => thread::sleep(FABRIC_POLL),
+            answer => return answer,
+        }
+    }
+}
+
+fn counts(
+    device: &Device,
+    links: &[Option<u32>],
+    fields: &[(u32, LinkCounter)],
+) -> Result<Vec<LinkCount>, NvmlError> {
+    let asked = (links.iter()).flat_map(|&link| fields.iter().map(move |&field| (link, field)));
+    let values = raw::fields(
+        device,
+        asked.clone().map(|(link, (id, _))| (id, link.unwrap_or(0))),
+    )?;
+    let count = |((link, (_, counter)), value): (_, Option<u64>)| {
+        Some(LinkCount {
+            link,
+            counter,
+            count: value?,
+        })
+    };
+    Ok(asked.zip(values).filter_map(count).collect())
+}
+
+/// A link that is not wired may be "not supported" among others that work.
+fn active_nvlinks(device: &Device) -> Result<Vec<u32>, NvmlError> {
+    let mut active = None;
+    for link in 0..MOST_NVLINKS {
+        match device.link_wrapper_for(link).is_active() {
+            Ok(up) => active
+                .get_or_insert_with(Vec::new)
+                .extend(up.then_some(link)),
+            Err(NvmlError::InvalidArg) => break,
+            Err(error) if is_unsupported(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    active.ok_or(NvmlError::NotSupported)
+}
+
+/// How many links join `from` and `to`, directly or through switches; 0 if NVML does not say.
+pub(crate) fn nvlinks_between(from: &Device, to: &Device) -> u32 {
+    let to_switches = |device| {
+        let field = (NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, 0);
+        raw::sum_of_fields(device, [field]).unwrap_or(0) as u32
+    };
+    let direct = || {
+        let goal: PciAddress = to.pci_info().ok()?.bus_id.parse().ok()?;
+        let leads_there = |&link: &u32| {
+            let remote = from.link_wrapper_for(link).remote_pci_info();
+            remote.is_ok_and(|remote| remote.bus_id.parse() == Ok(goal))
+        };
+        Some(
+            active_nvlinks(from)
+                .ok()?
+                .into_iter()
+                .filter(leads_there)
+                .count() as u32,
+        )
+    };
+    match to_switches(from).min(to_switches(to)) {
+        0 => direct().unwrap_or(0),
+        links => links,
+    }
+}

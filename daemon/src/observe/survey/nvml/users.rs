@@ -1,0 +1,26 @@
+//! Who computes on a GPU.
+
+use std::path::Path;
+
+use nvml_wrapper::{Device, error::NvmlError};
+
+use crate::observe::survey::processes;
+
+const MPS_SERVER: &str = "nvidia-cuda-mps-server";
+
+/// Their pids. An MPS server stays on the GPU between jobs, so its clients count in its place.
+pub(crate) fn computing(device: &Device, proc: &Path) -> Result<Vec<u32>, NvmlError> {
+    let listed = device.running_compute_processes()?;
+    let mut pids = Vec::from_iter(listed.iter().map(|process| process.pid));
+    let is_server =
+        |pid: &u32| processes::program(&proc.join(pid.to_string())).as_deref() == Some(MPS_SERVER);
+    if pids.iter().any(is_server)
+        && let Ok(clients) = device.mps_running_compute_processes()
+    {
+        pids.extend(clients.iter().map(|client| client.pid));
+        pids.retain(|pid| !is_server(pid));
+        pids.sort_unstable();
+        pids.dedup();
+    }
+    Ok(pids)
+}

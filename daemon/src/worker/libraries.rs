@@ -1,0 +1,57 @@
+//! Keeps a toolkit's stub libraries from the workers.
+//!
+//! Programs load `libcuda.so.1`, but cudarc tries `libcuda.so` first. Toolkits ship a stub of that
+//! name to link against, and modules often put its folder on `LD_LIBRARY_PATH`.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+
+/// This process's search path with `first` before it, and without folders of stubs.
+pub(crate) fn library_path(first: Option<&Path>) -> (OsString, OsString) {
+    let inherited = env::var_os(SEARCH_PATH).filter(|path| !path.is_empty());
+    let inherited = inherited.iter().flat_map(env::split_paths);
+    let folders = first.map(PathBuf::from).into_iter();
+    let folders = folders.chain(inherited.filter(|folder| !holds_stubs(folder)));
+    let folders = Vec::from_iter(folders.map(PathBuf::into_os_string));
+    (SEARCH_PATH.into(), folders.join(":".as_ref()))
+}
+
+/// Container images often give the stub the driver's name too.
+fn holds_stubs(folder: &Path) -> bool {
+    let unversioned = folder.join("libcuda.so").canonicalize();
+    unversioned.is_ok_and(|library| {
+        library.parent().is_some_and(|home| home.ends_with("stubs"))
+            || !folder.join("libcuda.so.1").exists()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_folder_holds_stubs_unless_its_libcuda_is_the_drivers() {
+        for (name, files, is_dropped) in [
+            ("stubs", &["libcuda.so"][..], true),
+            ("stubs", &["libcuda.so", "libcuda.so.1"], true),
+            ("copied", &["libcuda.so"], true),
+            ("compat", &["libcuda.so", "libcuda.so.1"], false),
+            ("lib64", &["libcublas.so"], false),
+        ] {
+            let scratch = tempfile::tempdir().unwrap();
+            let folder = scratch.path().join(name);
+            fs::create_dir(&folder).unwrap();
+            for file in files {
+                fs::write(folder.join(file), "").unwrap();
+            }
+            assert_eq!(holds_stubs(&folder), is_dropped, "{name} {files:?}");
+        }
+    }
+}
