@@ -2,14 +2,21 @@
 
 #![allow(unsafe_code)]
 
-use std::{ffi::CStr, mem::ManuallyDrop, ptr::null_mut, sync::Arc};
+use std::{
+    ffi::CStr,
+    ptr::null_mut,
+    sync::{Arc, LazyLock},
+};
 
 use cudarc::driver::{
     CudaContext, DriverError, result,
     sys::{self, CUdevice_attribute as Attribute},
 };
 use gpunode_core::pci::PciAddress;
+use libloading::Library;
 use serde::{Deserialize, Serialize};
+
+const STUB: sys::CUresult = sys::CUresult::CUDA_ERROR_STUB_LIBRARY;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum CudaError {
@@ -45,34 +52,26 @@ pub struct CudaGpu {
     pub compute_capability: (u32, u32),
 }
 
-fn start() -> Result<(), CudaError> {
+/// The library that users' programs load. It comes first, since a stub goes by the same soname.
+static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
     // SAFETY: loading libcuda runs only the driver's own initialisers.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(CudaError::NoLibrary);
-    }
+    unsafe { Library::new("libcuda.so.1") }.ok()
+});
+
+fn start() -> Result<(), CudaError> {
+    let driver = DRIVER.as_ref().ok_or(CudaError::NoLibrary)?;
     match result::init() {
-        Err(error) if error.0 == sys::CUresult::CUDA_ERROR_STUB_LIBRARY => Err(explain_stub(error)),
+        // cudarc prefers `libcuda.so`. The node is at fault only if `driver` is a stub too.
+        Err(DriverError(STUB)) if !is_stub(driver) => Err(CudaError::HiddenByStub),
         started => Ok(started?),
     }
 }
 
-/// cudarc has loaded `libcuda.so`. The node is at fault only if `libcuda.so.1`, which users'
-/// programs load, is a stub too.
-fn explain_stub(error: DriverError) -> CudaError {
-    // SAFETY: as in `start`. `cuInit` has this signature, and the library is never unloaded.
-    let status = unsafe {
-        libloading::Library::new("libcuda.so.1").and_then(|library| {
-            let library = ManuallyDrop::new(library);
-            Ok(library
-                .get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit")?(
-                0
-            ))
-        })
-    };
-    match status {
-        Err(_) => CudaError::NoLibrary,
-        Ok(status) if status == error.0 as u32 => error.into(),
-        Ok(_) => CudaError::HiddenByStub,
+fn is_stub(library: &Library) -> bool {
+    // SAFETY: `cuInit` has this signature.
+    unsafe {
+        let init = library.get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit");
+        init.is_ok_and(|init| init(0) == STUB as u32)
     }
 }
 

@@ -216,3 +216,43 @@ fn whatever_stops_cuda_is_one_fault_even_after_a_diag() {
         returns_once_mended(&rig);
     }
 }
+
+#[test]
+fn a_call_for_a_reboot_does_not_go_under_a_fault_that_asks_for_none() {
+    let rig = Rig::new(2);
+    let _daemon = rig.start();
+    rig.node.log_xid(0, 54, "no power").unwrap();
+    rig.node.log_xid(1, 154, ASKS_FOR_A_REBOOT).unwrap();
+    let all = [id("xid54", 0), id("xid154", 1)];
+    assert_eq!(causes(&wait_for_all(&rig, &all)), all);
+}
+
+#[test]
+fn the_gpu_that_lost_the_most_links_is_the_cause_of_its_peers_losses() {
+    let rig = Rig::new(3);
+    rig.configure(BRISK);
+    for gpu in 0..3 {
+        rig.node.set_reading(gpu, "nvlinks-active", 12).unwrap();
+    }
+    let daemon = rig.start();
+    drop(daemon);
+    for (gpu, links) in [(0, 6), (1, 6), (2, 0)] {
+        rig.node.set_reading(gpu, "nvlinks-active", links).unwrap();
+    }
+    let _daemon = rig.start();
+    let all = [0, 1, 2].map(|gpu| id("nvlink", gpu));
+    assert_eq!(causes(&wait_for_all(&rig, &all)), [&all[2]]);
+}
+
+#[test]
+fn a_driver_that_refuses_work_on_every_gpu_is_one_fault() {
+    let rig = Rig::new(3);
+    for gpu in 0..3 {
+        rig.node.plant(gpu, DeviceFault::NoContext(46)).unwrap();
+    }
+    let report = rig.ctl(&["diag", "--json"]).exits(1).report();
+    assert_eq!(
+        (report.faults.len(), report.faults[0].consequences.len()),
+        (1, 2)
+    );
+}

@@ -175,7 +175,7 @@ fn records_of_several_messages_and_storms_reach_the_daemon() {
         rig.node.log_xid(2, 145, &text).unwrap();
     }
     rig.wait_for("a warning of the storm", |report| {
-        (report.checks.iter()).any(|check| check.detail.contains("50 times or more"))
+        (report.checks.iter()).any(|check| check.detail.contains("25 times or more"))
     });
     rig.ctl(&["events"])
         .says("is owed for a doubt from the kernel log");

@@ -35,6 +35,7 @@ fn a_gpu_with_fewer_links_than_its_equals_warns_where_all_are_wired_alike() {
     for (model, fabric, links, outcome) in [
         ("NVIDIA B200", "3", ["18", "18", "0"], Warn),
         ("NVIDIA B200", "3", ["18", "18", NOT_SUPPORTED], Warn),
+        ("NVIDIA B200", "3", ["0", "0", "0"], Warn),
         ("NVIDIA H200", "0", ["18", "18", "12"], Warn),
         ("NVIDIA A100-SXM4-80GB", "0", ["12", "12", "8"], Warn),
         ("NVIDIA H100 PCIe", "0", ["12", "12", "0"], Pass),

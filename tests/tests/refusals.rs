@@ -19,7 +19,9 @@ fn planted(faults: &[DeviceFault]) -> Rig {
 #[test]
 fn an_idle_gpu_that_keeps_refusing_work_is_at_fault() {
     for fault in [NoContext(46), NoContext(2), CudaError(46), CudaError(2)] {
-        let report = planted(&[fault]).ctl(&["diag", "--json"]).exits(1).report();
+        let rig = planted(&[fault]);
+        rig.node.set_reading(1, "memory-used", 500 << 20).unwrap();
+        let report = rig.ctl(&["diag", "--json"]).exits(1).report();
         let [found] = &report.faults[..] else {
             panic!("{fault:?} gave {:?}", report.faults);
         };
@@ -74,6 +76,18 @@ fn a_daemon_that_owes_a_gpu_its_test_does_not_say_that_all_checks_passed() {
     rig.wait_for("its test", |report| {
         report.reason == "2 GPUs, all checks passed"
     });
+}
+
+#[test]
+fn status_tells_of_a_gpu_that_a_diag_skipped_until_it_has_been_tested() {
+    let rig = Rig::new(2);
+    let _daemon = rig.start();
+    rig.node.make_busy(1).unwrap();
+    rig.ctl(&["diag"]).exits(0);
+    assert_eq!(rig.status().reason, "2 GPUs, 1 untested; no check failed");
+    rig.node.make_idle(1).unwrap();
+    rig.ctl(&["diag"]).exits(0);
+    assert_eq!(rig.status().reason, "2 GPUs, all checks passed");
 }
 
 fn start_mps(rig: &Rig, clients: &str) {

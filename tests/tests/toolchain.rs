@@ -207,7 +207,7 @@ fn our_own_crash_and_a_busy_gpu_blame_no_one() {
     for result in &results[1..] {
         assert_eq!(verdict(result), (Outcome::Unknown, None));
     }
-    rig.node.set_reading(1, "memory-used", 1 << 30).unwrap();
+    rig.node.set_reading(1, "memory-used", 2_u64 << 30).unwrap();
     assert!(diag(&rig, &[], 3)[1].interrupted);
 }
 

@@ -8,7 +8,7 @@ use gpunode_core::{
     finding::Outcome,
     own::OwnTests,
     report::Report,
-    run::{RunRequest, TestResult},
+    run::RunRequest,
     time::Period,
 };
 use gpunoded::{
@@ -216,7 +216,7 @@ fn exit_of(report: &Report, interrupted: bool) -> Exit {
             .map(|test| test.outcome)
             .chain(report.checks.iter().map(|check| check.outcome))
     };
-    if !report.tests.iter().any(TestResult::ran) {
+    if (report.tests.iter()).all(|test| test.outcome == Outcome::Skipped) {
         Exit::Unknown
     } else if outcomes().any(|outcome| outcome == Outcome::Fail) || !report.faults.is_empty() {
         Exit::Failed

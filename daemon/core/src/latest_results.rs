@@ -2,7 +2,7 @@
 
 use crate::{
     catalogue::{Selection, Test},
-    finding::Outcome,
+    finding::{Outcome, Subject},
     gpu::Gpu,
     run::{Facts, RunRequest, TestResult},
     stored::Carried,
@@ -13,6 +13,8 @@ pub(crate) struct LatestResults {
     results: Vec<TestResult>,
     /// From a newer release.
     unreadable: Vec<serde_json::Value>,
+    /// The GPUs that their last run left untested, in whole or in part.
+    skipped: Vec<Subject>,
 }
 
 impl LatestResults {
@@ -66,6 +68,22 @@ impl LatestResults {
         });
         self.results
             .sort_by_key(|result| (result.subject.pci, result.name));
+    }
+
+    pub(crate) fn skipped(&self) -> &[Subject] {
+        &self.skipped
+    }
+
+    /// A test that a GPU cannot run at all leaves it as it was.
+    pub(crate) fn note_skips(&mut self, run: &[TestResult]) {
+        for result in run.iter().filter(|result| result.ran()) {
+            self.skipped.retain(|gpu| !gpu.is(&result.subject));
+        }
+        for result in run.iter().filter(|result| result.interrupted) {
+            if !self.skipped.contains(&result.subject) {
+                self.skipped.push(result.subject.clone());
+            }
+        }
     }
 
     /// Returns how many there were.

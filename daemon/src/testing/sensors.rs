@@ -8,7 +8,7 @@ use gpunode_core::{
 };
 use nvml_wrapper::{
     Device, Nvml,
-    enum_wrappers::device::{Clock, ComputeMode, EccCounter, MemoryError, TemperatureSensor},
+    enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor},
 };
 
 use crate::{observe::survey::nvml, platform::Platform};
@@ -73,10 +73,6 @@ impl<'a> Sensors<'a> {
     pub(crate) fn occupancy(&self) -> Occupancy {
         let listed = |gpu: &Device<'_>| Some(gpu.running_compute_processes().ok()?.len());
         let used = |gpu: &Device<'_>| gpu.memory_info().map_or(0, |memory| memory.used);
-        let prohibits = |gpu: &Device<'_>| {
-            gpu.compute_mode()
-                .is_ok_and(|mode| mode == ComputeMode::Prohibited)
-        };
         Occupancy {
             // An idle MPS server counts here, since in exclusive mode it keeps others out.
             processes: self
@@ -86,7 +82,11 @@ impl<'a> Sensors<'a> {
                 .max()
                 .max(self.processes()),
             used_bytes: self.gpus.iter().map(used).max().unwrap_or(0),
-            is_prohibited: self.gpus.iter().any(prohibits),
+            mode: self
+                .gpus
+                .iter()
+                .filter_map(|gpu| nvml::compute_mode(gpu).ok())
+                .max(),
         }
     }
 

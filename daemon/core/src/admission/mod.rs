@@ -31,6 +31,8 @@ pub(crate) struct Grounds<'a> {
     pub pause: Option<&'a Hold>,
     pub faults: &'a FaultBook,
     pub owed: &'a Owed,
+    /// The GPUs that their last run left untested.
+    pub skipped: &'a [Subject],
     /// The schedule entry for which the site lets the node be drained.
     pub overdue: Option<&'a str>,
     pub sight: Sight<'a>,
@@ -138,15 +140,11 @@ impl<'a> Grounds<'a> {
         }
     }
 
-    /// A GPU is untested if it owes a test, or if `run` has left one of its tests undone.
-    pub(crate) fn healthy_reason(self, run: &[TestResult]) -> String {
+    fn healthy_reason(self) -> String {
         let gpus = self.sight.seen.map_or(&[][..], |seen| &seen.gpus);
         let is_untested = |gpu: &&Gpu| {
-            let results = || run.iter().filter(|result| gpu.is(&result.subject));
             let owes = |debt: &Debt| debt.proof().needs_gpu() && gpu.is(debt.subject());
-            self.owed.all().iter().any(owes)
-                || results().any(|result| result.interrupted)
-                || (results().next().is_some() && !results().any(TestResult::ran))
+            self.owed.all().iter().any(owes) || self.skipped.iter().any(|skipped| gpu.is(skipped))
         };
         let all = counted(gpus.len(), "GPU");
         match gpus.iter().filter(is_untested).count() {
@@ -238,7 +236,7 @@ fn weigh_concerns<'a>(
 
     let blind_spot = concerns.iter().find(|concern| concern.is_blind_spot);
     let Some(first) = blind_spot.or(concerns.first()) else {
-        return (Verdict::Healthy, grounds.healthy_reason(&[]));
+        return (Verdict::Healthy, grounds.healthy_reason());
     };
     let reason = format!("{}: {}", first.subject.label(first.name), first.detail);
     let verdict = if first.is_blind_spot {

@@ -18,6 +18,7 @@ fn with_debt(cause: Cause, jobs_wait: bool, alter: impl Fn(&mut Grounds<'_>)) ->
         pause: None,
         faults: &FaultBook::default(),
         owed: &owed,
+        skipped: &[],
         overdue: None,
         sight: Sight {
             seen: None,

@@ -17,7 +17,7 @@ const POLL_LEAD: SignedDuration = SignedDuration::from_mins(1);
 /// A check may wait for the end of the settling time, and then for more polls.
 const SOON_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
-/// Causes before their effects. The other checks explain nothing.
+/// Causes before their effects. The other checks explain only their own kind.
 const CHECKS_IN_ORDER: &[CheckName] = {
     use CheckName::*;
     &[
@@ -54,6 +54,7 @@ enum Role {
 
 fn role(fault: &Fault) -> Role {
     match (fault.source(), fault.check()) {
+        (Source::KernelLog, _) if kernel_log::is_sites(fault.name()) => Role::Apart,
         (Source::KernelLog, _) if kernel_log::is_echo(fault.name()) => Role::Echo,
         (Source::KernelLog, _) => Role::Logged,
         (Source::Test, _) => Role::Test,
@@ -108,7 +109,7 @@ fn explains((causes_role, cause): (Role, &Fault), (role, effect): (Role, &Fault)
         (Role::Check(_, check), Role::Test) => match check {
             Gpu => pair.on_one_card() && pair.is_within(SOON_AFTER),
             // A test may be the first to meet it.
-            Driver | Cuda => effect.advice().blame == Blame::Driver && pair.is_within(SOON_AFTER),
+            Driver | Cuda => effect.advice().blame == Blame::Driver && pair.delay() >= -SOON_AFTER,
             Headless => effect.advice().remedy == Remedy::Headless,
             _ => false,
         },
@@ -124,9 +125,22 @@ fn explains((causes_role, cause): (Role, &Fault), (role, effect): (Role, &Fault)
             | (EccUncorrected, RemapPending | RetirementPending | RecoveryAction) => {
                 pair.on_one_card()
             }
-            (Fabric, Fabric) | (Headless, Headless) => cause.advice.action == effect.advice.action,
+            (Fabric, Fabric) | (Headless, Headless) => pair.has_one_action(),
+            (NvlinkErrors, NvlinkErrors)
+            | (Slowdown, Slowdown)
+            | (RecoveryAction, RecoveryAction) => {
+                pair.has_one_action() && pair.is_within(POLL_LEAD)
+            }
             _ => false,
         },
+        // The GPUs share the driver.
+        (Role::Test, Role::Test) => {
+            let blames_driver = |fault: &Fault| fault.advice.blame == Blame::Driver;
+            cause.name == effect.name
+                && blames_driver(cause)
+                && blames_driver(effect)
+                && pair.is_within(POLL_LEAD)
+        }
         _ => false,
     }
 }
@@ -141,6 +155,9 @@ impl Pair<'_> {
     /// Whether the effect, which has `role`, follows from what the kernel logged.
     fn follows_record(self, role: Role) -> bool {
         let Self { cause, effect } = self;
+        if effect.advice.remedy == Remedy::Reboot && !cause.advice.remedy.is_done_by_reboot() {
+            return false;
+        }
         let is_grave = cause.advice().remedy == Remedy::Reboot;
         let in_one_boot = cause.boot_id() == effect.boot_id();
         let is_on_links =
@@ -174,6 +191,10 @@ impl Pair<'_> {
         }
     }
 
+    fn has_one_action(self) -> bool {
+        self.cause.advice.action == self.effect.advice.action
+    }
+
     fn on_one_card(self) -> bool {
         self.cause.subject.pci.is_some() && self.cause.subject.is(&self.effect.subject)
     }
@@ -198,11 +219,12 @@ impl Pair<'_> {
 
 impl<'a> Story<'a> {
     /// The fault whose advice stands for all: the cause, unless a consequence needs a reboot where
-    /// it needs a reset, or has outlasted the reboot that it asked for.
+    /// it needs less, or has outlasted the reboot that it asked for.
     pub(crate) fn lead(&self) -> &'a Fault {
         let cause = self.cause;
         let needs_more = |effect: &&&Fault| {
-            let is_heavier = cause.advice.remedy == Remedy::Reset
+            let is_heavier = cause.advice.remedy != Remedy::Reboot
+                && cause.advice.blame != Blame::Configuration
                 && effect.advice.remedy == Remedy::Reboot
                 && effect.check() != Some(CheckName::Cuda);
             let has_outlasted = cause.source == Source::KernelLog

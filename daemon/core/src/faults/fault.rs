@@ -184,7 +184,7 @@ impl Fault {
             needs_siblings: (old.needs_siblings || advice.needs_siblings)
                 && taken.clears != Clears::Operator,
             wrong_answer: old.wrong_answer || advice.wrong_answer,
-            part: old.part.or(advice.part),
+            part: old.part.max(advice.part),
             rests_on: advice.rests_on.filter(|_| old.rests_on == advice.rests_on),
             ..taken.clone()
         };

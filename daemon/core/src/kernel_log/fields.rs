@@ -1,6 +1,6 @@
 //! What many messages hold: a device's address, and a process's name.
 
-use crate::pci::PciAddress;
+use crate::{pci::PciAddress, text::leading_digits};
 
 /// The kernel's `TASK_COMM_LEN`, less its terminator.
 pub(super) const NAME_LENGTH: usize = 15;
@@ -15,4 +15,14 @@ pub(super) fn address(text: &str) -> Option<(PciAddress, &str)> {
         return None;
     }
     Some((address.parse().ok()?, &text[address.len()..]))
+}
+
+/// Whether `message` starts as `name[pid]`. The kernel reports a crash so, and goes on to quote the
+/// program's whole file name.
+pub(super) fn starts_with_process(message: &str) -> bool {
+    let mut places = message.char_indices().take(NAME_LENGTH + 1);
+    places.any(|(at, _)| {
+        let pid = message[at..].strip_prefix('[').map(leading_digits);
+        pid.is_some_and(|(pid, rest)| !pid.is_empty() && rest.starts_with(']'))
+    })
 }

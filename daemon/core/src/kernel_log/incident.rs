@@ -118,10 +118,11 @@ impl Incident {
         let mut rating = gravest.topic.rate(settings);
         rating.response = response;
         rating.blame = self.cause()?.origin().rate(settings).blame;
-        rating.part = self
-            .parts
-            .iter()
-            .find_map(|part| part.topic.rate(settings).part);
+        // A standard test covers every part but the links, which rank highest.
+        let grave = (self.parts.iter()).filter(|part| part.response >= Response::Test);
+        rating.part = grave
+            .filter_map(|part| part.topic.rate(settings).part)
+            .max();
         Some(rating)
     }
 

@@ -23,12 +23,13 @@ mod settings;
 mod switch_groups;
 #[cfg(test)]
 mod tests;
+mod times;
 mod topic;
 mod unread;
 mod watch;
 
 pub use catalogue::message_names;
-pub(crate) use catalogue::{is_echo, names_a_fault};
+pub(crate) use catalogue::{is_echo, is_sites, names_a_fault};
 pub use digest::{Digest, Episode};
 pub use line::Kmsg;
 pub use rating::{Rating, explain};

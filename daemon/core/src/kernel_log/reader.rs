@@ -177,9 +177,9 @@ impl Reader {
         if record.is_some() || !record::is_open_sentence(&self.held.message) {
             self.held.message.clear();
         }
-        let (host, line) = (&self.held.host, self.held.line);
+        let (host, time) = (&self.held.host, &self.held.time);
         Some(Logged {
-            record: record.filter(|record| !self.switches.absorbs(host, record, line))?,
+            record: record.filter(|record| !self.switches.absorbs(host, time, record))?,
             line: self.held.line,
             time: std::mem::take(&mut self.held.time),
             host: std::mem::take(&mut self.held.host),

@@ -1,12 +1,12 @@
 //! The kernel messages that concern GPUs.
 //!
 //! A user chooses a process's name: up to 15 bytes of anything, line ends included. So each
-//! message is known by its start, every such start is longer than a name, and flags are read only
-//! from text that lies beyond the longest possible name.
+//! message is known by its start, no message that starts with a process counts, and flags are read
+//! only from text that lies beyond the longest possible name.
 
 use super::{
     Kind, Settings, Topic, catalogue,
-    fields::{NAME_LENGTH, address},
+    fields::{NAME_LENGTH, address, starts_with_process},
     pattern::Pattern,
     topic::Variant,
 };
@@ -75,10 +75,9 @@ pub(super) fn by_text<'a>(
     message: &str,
     mut patterns: impl Iterator<Item = (Kind, &'a Pattern)>,
 ) -> Option<Record> {
-    patterns.find_map(|(kind, pattern)| {
-        let topic = Topic::new(kind, None, None);
-        Some(Record::new(topic, pattern.fit(message)?.pci, message))
-    })
+    let (kind, fit) = patterns.find_map(|(kind, pattern)| Some((kind, pattern.fit(message)?)))?;
+    let topic = Topic::new(kind, None, None);
+    (!starts_with_process(message)).then(|| Record::new(topic, fit.pci, message))
 }
 
 /// Whether `message` stops short, so that `next`, though it has a prefix of its own, goes on with it.
@@ -199,20 +198,10 @@ fn severity(word: &str) -> Option<Variant> {
     }
 }
 
-/// One of the lines that an NVSwitch prints for an error.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum SwitchLine {
-    Error,
-    Severity,
-    Data,
-}
-
-pub(super) fn switch_line(message: &str) -> SwitchLine {
-    match split_sxid(message) {
-        Some((.., body)) if body.starts_with("Severity ") => SwitchLine::Severity,
-        Some((.., body)) if body.starts_with("Data {") => SwitchLine::Data,
-        _ => SwitchLine::Error,
-    }
+/// Whether it is one of the lines that follow an NVSwitch's error.
+pub(super) fn is_switch_detail(message: &str) -> bool {
+    split_sxid(message)
+        .is_some_and(|(.., body)| body.starts_with("Severity ") || body.starts_with("Data {"))
 }
 
 fn split_sxid(message: &str) -> Option<(PciAddress, u32, &str)> {

@@ -148,9 +148,6 @@ impl State {
             .filter(|result| run.order.request.is_trial(result));
         let admission = self.decide(&self.self_checks(), &Vec::from_iter(trials));
         let (mut verdict, mut reason) = (admission.verdict, admission.reason);
-        if verdict == Verdict::Healthy {
-            reason = self.grounds().healthy_reason(&run.results);
-        }
         let cut_short = run.cut_short_at();
         let shortfall = if let Some(result) = cut_short {
             let place = result.subject.pci.map(|pci| format!(" on {pci}"));

@@ -44,7 +44,7 @@ impl State {
         self.poller.answered(seen.next_poll, knows_cards, self.now);
         self.faults.follow_cards(&seen.gpus);
         let was_blind = self.seen.replace(seen.clone()).is_none();
-        for check in &seen.checks {
+        for check in seen.worst_links_first() {
             self.checked(check);
         }
         if self.is_daemon() {

@@ -189,6 +189,7 @@ impl State {
     pub(super) fn run_ended(&mut self) {
         let overdue = self.overdue().map(String::from);
         let Some(run) = self.runs.end() else { return };
+        self.results.note_skips(&run.results);
         // The cause may be one that stops CUDA on the whole node.
         let went_wrong = run.outcome() >= Outcome::Unknown;
         self.poller.look_again(match went_wrong {

@@ -88,6 +88,7 @@ impl State {
             pause: self.pause.get(),
             faults: &self.faults,
             owed: &self.owed,
+            skipped: self.results.skipped(),
             overdue: self.overdue(),
             sight: Sight {
                 seen: self.seen.as_ref(),

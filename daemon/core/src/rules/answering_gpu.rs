@@ -16,6 +16,7 @@ pub(super) struct AnsweringGpu<'a> {
     pub survey: &'a Survey,
     pub settings: &'a Settings,
     pub uptime: Duration,
+    pub cuda_awaits_fabric: bool,
 }
 
 impl<'a> AnsweringGpu<'a> {

@@ -41,6 +41,27 @@ impl Assessment {
             && self.gpus.iter().all(is_hit)
     }
 
+    /// The checks, with the GPUs that have lost the most NVLinks ahead of those at the links' other ends.
+    pub(crate) fn worst_links_first(&self) -> Vec<&Check> {
+        let links = |check: &Check| {
+            let is_down =
+                check.outcome == Outcome::Fail && check.entry() == Some(CheckName::Nvlink);
+            let gpu = self
+                .gpus
+                .iter()
+                .find(|gpu| is_down && gpu.is(&check.subject))?;
+            Some(gpu.readings.nvlinks_active.unwrap_or(0))
+        };
+        let most = self.checks.iter().filter_map(links).max();
+        let mut checks = Vec::from_iter(&self.checks);
+        checks.sort_by_key(|check| {
+            links(check)
+                .filter(|&own| Some(own) < most)
+                .unwrap_or(u32::MAX)
+        });
+        checks
+    }
+
     pub(crate) fn failures(&self) -> impl Iterator<Item = &Check> {
         self.checks
             .iter()

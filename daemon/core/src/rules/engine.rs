@@ -337,6 +337,7 @@ impl RuleEngine {
                 survey,
                 settings,
                 uptime: now.uptime,
+                cuda_awaits_fabric: cuda::awaits_fabric(self.boot.cuda.as_ref()),
             };
             let drm_nodes = look.on_bus().map_or(&[][..], |card| &card.drm_nodes);
             let watchdog = self
@@ -375,12 +376,7 @@ impl RuleEngine {
             of_ports(KnownPorts::quality),
         );
         findings.add_with(Debounce::Training, CheckName::Infiniband, node, up);
-        findings.add_with(
-            Debounce::LastingWarning,
-            CheckName::NetworkPorts,
-            node,
-            quality,
-        );
+        findings.add(CheckName::NetworkPorts, node, quality);
         if !self.cards.0.is_empty() {
             findings.add(CheckName::Inventory, node, self.inventory_finding());
         }

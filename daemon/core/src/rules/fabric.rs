@@ -34,7 +34,7 @@ pub(super) fn outside_partitions(look: &AnsweringGpu) -> Option<Finding> {
 }
 
 pub(super) fn on_gpu(look: &AnsweringGpu) -> Finding {
-    if !look.survey.has_switches() && !has_live_links(look.survey) {
+    if !look.survey.has_switches() && !has_live_links(look.survey) && !look.cuda_awaits_fabric {
         return Finding::Skipped("there is no fabric".into());
     }
     Finding::of(&look.gpu.fabric, |fabric| {

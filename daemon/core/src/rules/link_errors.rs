@@ -1,6 +1,9 @@
 //! NVLink's error counters, each of each link by itself. Which of them fail is as in DCGM's health watch.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Settings,
@@ -17,6 +20,8 @@ const RETRAINING_WARNS_FOR: Duration = Duration::from_secs(3600);
 pub(super) struct LinkErrors {
     /// The counts above zero, about a minute ago.
     pub earlier: Option<(BTreeMap<String, u64>, Duration)>,
+    /// The links that have given a reading. The errors that one shows at first are not new.
+    pub links: BTreeSet<Option<u32>>,
     /// The counter that last showed a retraining.
     pub retrained: Option<(String, Duration)>,
 }
@@ -49,10 +54,16 @@ impl LinkErrors {
         if self.earlier.is_none() || uptime < settings.settle_time.0 {
             self.count_from(counts, uptime);
         }
+        let has_new_link = counts
+            .iter()
+            .any(|reading| !self.links.contains(&reading.link));
         let (earlier, then) = self.earlier.clone().unwrap_or_default();
         let elapsed = uptime.saturating_sub(then);
         let (mut fatal, mut noisiest, mut was_reset) = (None, (0, String::new()), false);
-        for reading in counts {
+        for reading in counts
+            .iter()
+            .filter(|reading| self.links.contains(&reading.link))
+        {
             let name = name(reading);
             let before = earlier.get(&name).copied().unwrap_or(0);
             was_reset |= reading.count < before;
@@ -68,7 +79,7 @@ impl LinkErrors {
         let ((rate, what), limit) = (noisiest, settings.nvlink_errors_per_minute);
         let noise = format!("{what}: {rate} a minute; the limit is {limit}");
         let failure = fatal.or((rate >= limit).then(|| noise.clone()));
-        if elapsed >= MINUTE || was_reset || failure.is_some() {
+        if elapsed >= MINUTE || was_reset || has_new_link || failure.is_some() {
             self.count_from(counts, uptime);
         }
         self.retrained
@@ -91,5 +102,6 @@ impl LinkErrors {
         earlier.extend(counts.iter().map(|reading| (name(reading), reading.count)));
         earlier.retain(|_, count| *count > 0);
         *then = uptime;
+        self.links.extend(counts.iter().map(|reading| reading.link));
     }
 }

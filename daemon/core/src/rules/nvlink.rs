@@ -40,8 +40,16 @@ fn nvlinks(look: &AnsweringGpu, history: &mut History) -> Finding {
             most_if_wired_alike(look),
         ),
     };
+    let is_on_fabric = !history.nvlinks_accepted
+        && !is_card(look)
+        && look
+            .equals()
+            .filter(|gpu| gpu.fabric.value().is_some())
+            .count()
+            > 1;
     // A card whose links have all failed to train may deny having any.
-    let should_have_some = history.most_nvlinks.is_some() || expected.max(alike) > 0;
+    let should_have_some =
+        history.most_nvlinks.is_some() || expected.max(alike) > 0 || is_on_fabric;
     let reading = match &look.gpu.nvlinks_active {
         Reading::Unsupported if should_have_some => &Reading::Value(0),
         reading => reading,
@@ -64,6 +72,8 @@ fn nvlinks(look: &AnsweringGpu, history: &mut History) -> Finding {
             Finding::Fail(detail, Advice { rests_on, ..advice })
         } else if active < alike {
             Finding::Warn(format!("{up}, where another GPU has {alike}; {action}"))
+        } else if active == 0 && is_on_fabric {
+            Finding::Warn(format!("{up}, though its GPUs share a fabric; {action}"))
         } else {
             Finding::Pass(up)
         }
@@ -75,12 +85,15 @@ fn nvlinks(look: &AnsweringGpu, history: &mut History) -> Finding {
 fn most_if_wired_alike(look: &AnsweringGpu) -> u32 {
     let links = look.equals().filter_map(|gpu| gpu.nvlinks_active.value());
     let most = links.max().unwrap_or(0);
-    let is_called = |word| look.gpu.name.contains(word);
-    let is_card = is_called("PCIe") || is_called("PCIE") || is_called("NVL");
-    let is_on_baseboard = is_called("SXM") || (most >= BASEBOARD_LINKS && !is_card);
-    match is_on_baseboard || look.survey.has_switches() || (fabric::exists(look.survey) && !is_card)
-    {
+    let is_on_baseboard = look.gpu.name.contains("SXM") || most >= BASEBOARD_LINKS;
+    match !is_card(look) && (is_on_baseboard || fabric::exists(look.survey)) {
         true => most,
         false => 0,
     }
+}
+
+fn is_card(look: &AnsweringGpu) -> bool {
+    ["PCIe", "PCIE", "NVL"]
+        .iter()
+        .any(|word| look.gpu.name.contains(word))
 }

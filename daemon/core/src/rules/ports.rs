@@ -25,10 +25,13 @@ pub(super) struct KnownPorts(pub Option<Vec<PortRecord>>);
 impl KnownPorts {
     pub(super) fn remember(&mut self, ports: &[Port], uptime: Duration) {
         let mut newcomers = Vec::from_iter(ports.iter().filter(|port| port.is_active));
-        for known in self.0.iter_mut().flatten() {
-            if let Some(port) = find(known, ports) {
-                newcomers.retain(|other| *other != port);
-                update(known, port, uptime);
+        if let Some(known) = &mut self.0 {
+            let found = find(known, ports);
+            for (known, port) in known.iter_mut().zip(found) {
+                if let Some(port) = port {
+                    newcomers.retain(|other| *other != port);
+                    update(known, port, uptime);
+                }
             }
         }
         for port in newcomers {
@@ -53,9 +56,9 @@ impl KnownPorts {
         let Some(known) = &self.0 else {
             return Finding::Skipped("no port has been up".into());
         };
-        let known = known.iter().filter(|known| !known.is_ethernet);
-        let down = known.clone().filter(|known| active(known, ports).is_none());
-        let down = Vec::from_iter(down.map(name));
+        let known = with_active(known, ports).filter(|(known, _)| !known.is_ethernet);
+        let down = known.clone().filter(|(_, active)| active.is_none());
+        let down = Vec::from_iter(down.map(|(known, _)| name(known)));
         if down.is_empty() {
             return Finding::Pass(format!("{} up", counted(known.count(), "port")));
         }
@@ -72,8 +75,8 @@ impl KnownPorts {
         let Some(known) = &self.0 else {
             return Finding::Skipped("no port has been up".into());
         };
-        let problem = |known: &PortRecord| {
-            let problem = match (active(known, ports), known.best_gigabits) {
+        let problem = |(known, active): (&PortRecord, Option<&Port>)| {
+            let problem = match (active, known.best_gigabits) {
                 _ if known.flapped_at.is_some() => "keeps going down".to_owned(),
                 (None, _) if known.is_ethernet => "is no longer up".to_owned(),
                 (Some(port), Some(best)) => {
@@ -84,7 +87,7 @@ impl KnownPorts {
             };
             Some(format!("{} {problem}", name(known)))
         };
-        let problems = Vec::from_iter(known.iter().filter_map(problem));
+        let problems = Vec::from_iter(with_active(known, ports).filter_map(problem));
         if problems.is_empty() {
             return Finding::Pass(format!("{} steady", counted(known.len(), "port")));
         }
@@ -100,21 +103,40 @@ fn name(known: &PortRecord) -> String {
     format!("{}/{}", known.adapter, known.number)
 }
 
-fn active<'a>(known: &PortRecord, ports: &'a [Port]) -> Option<&'a Port> {
-    find(known, ports).filter(|port| port.is_active)
+/// Each known port, with its reading if it is active.
+fn with_active<'a>(
+    known: &'a [PortRecord],
+    ports: &'a [Port],
+) -> impl Iterator<Item = (&'a PortRecord, Option<&'a Port>)> + Clone {
+    let found = find(known, ports).into_iter();
+    known
+        .iter()
+        .zip(found.map(|port| port.filter(|port| port.is_active)))
 }
 
-/// The GUID follows an adapter to another address, and the address a new adapter in the same slot.
-/// Names change with drivers and udev rules, so they count only where there is nothing else.
-fn find<'a>(known: &PortRecord, ports: &'a [Port]) -> Option<&'a Port> {
-    let ports = || ports.iter().filter(|port| port.number == known.number);
-    let same_guid = |port: &&Port| port.guid.is_some() && port.guid == known.guid;
-    let same_slot = |port: &&Port| port.pci.is_some() && port.pci == known.pci;
-    let has_only_a_name = known.guid.is_none() && known.pci.is_none();
-    (ports().find(|port| same_guid(port) && same_slot(port)))
-        .or_else(|| ports().find(same_guid))
-        .or_else(|| ports().find(same_slot))
-        .or_else(|| ports().find(|port| has_only_a_name && port.adapter == known.adapter))
+/// Which of `ports` each known one is; no two are the same. The GUID follows an adapter to another
+/// address, and the address a new adapter in the same slot. Names change with drivers and udev
+/// rules, so they count only where there is nothing else.
+fn find<'a>(known: &[PortRecord], ports: &'a [Port]) -> Vec<Option<&'a Port>> {
+    let signs: [fn(&PortRecord, &Port) -> bool; 4] = [
+        |known, port| port.guid.is_some() && (&port.guid, port.pci) == (&known.guid, known.pci),
+        |known, port| port.guid.is_some() && port.guid == known.guid,
+        |known, port| port.pci.is_some() && port.pci == known.pci,
+        |known, port| known.guid.is_none() && known.pci.is_none() && port.adapter == known.adapter,
+    ];
+    let (mut found, mut left) = (vec![None; known.len()], Vec::from_iter(ports));
+    for is_same in signs {
+        for (known, found) in known
+            .iter()
+            .zip(&mut found)
+            .filter(|(_, found)| found.is_none())
+        {
+            let place =
+                (left.iter()).position(|port| port.number == known.number && is_same(known, port));
+            *found = place.map(|place| left.remove(place));
+        }
+    }
+    found
 }
 
 fn update(known: &mut PortRecord, port: &Port, uptime: Duration) {

@@ -43,6 +43,7 @@ impl From<SlotRecord> for Known {
                 replays: Rate(counters.replays),
                 nvlink_errors: LinkErrors {
                     earlier: counters.link_counts.clone(),
+                    links: counters.counted_links.clone(),
                     retrained: counters.link_retrained.clone(),
                 },
             },
@@ -101,6 +102,7 @@ impl From<Known> for SlotRecord {
                 corrected: counters.corrected.0,
                 replays: counters.replays.0,
                 link_counts: counters.nvlink_errors.earlier.clone(),
+                counted_links: counters.nvlink_errors.links.clone(),
                 link_retrained: counters.nvlink_errors.retrained.clone(),
             },
         };

@@ -248,6 +248,7 @@ records! {
         pub replays: Option<(u64, Duration)>,
         /// Each NVLink counter that is above zero.
         pub link_counts: Option<(BTreeMap<String, u64>, Duration)>,
+        pub counted_links: BTreeSet<Option<u32>>,
         pub link_retrained: Option<(String, Duration)>,
     }
 

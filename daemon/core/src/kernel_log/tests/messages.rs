@@ -94,6 +94,7 @@ fn what_only_looks_like_them_does_nothing() {
     for message in [
         "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)",
         "NVRM: The NVIDIA GPU 0000:5d:00.0 (PCI ID: 10de:2330)\nNVRM: is not supported by this driver.",
+        "NVRM: uvm encou[4711]: segfault at 0 error 6 in NVRM: uvm encountered global fatal error[1139,4]",
         "python3[7]: NVRM: uvm encountered global fatal error 0x60",
         "NVRM: API mismatch: the client has the version uvm encountered global fatal error, but",
     ] {
@@ -106,8 +107,8 @@ fn a_storm_calls_for_a_test_and_a_stray_record_does_not() {
     let discovery =
         "NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer1's postRxDetLinkMask failed!";
     for (message, strays, storm) in [
-        (xid(145, NON_FATAL), 18, 50),
-        (sxid(20009, "Non-fatal, Link 9 RX short error rate"), 18, 50),
+        (xid(145, NON_FATAL), 18, 25),
+        (sxid(20009, "Non-fatal, Link 9 RX short error rate"), 18, 25),
         (discovery.to_owned(), 2, 6),
     ] {
         assert_eq!(gravest(&vec![message.clone(); strays]), Some(Log));
@@ -210,6 +211,18 @@ fn a_switchs_group_of_lines_is_one_record_even_without_its_first() {
         gravest(&[sxid(20001, "Non-fatal, Link 9"), sxid(20001, DATA)]),
         Some(Log)
     );
+}
+
+#[test]
+fn a_switchs_data_line_belongs_to_no_error_of_long_ago() {
+    let head = sxid(12028, "Non-fatal, Link 9");
+    for (seconds, records) in [(10, 1), (9000, 2)] {
+        let log = format!(
+            "[10.000000] {head}\n[{seconds}.000100] {}",
+            sxid(12028, DATA)
+        );
+        assert_eq!(read(&log).len(), records);
+    }
 }
 
 #[test]

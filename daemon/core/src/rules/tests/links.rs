@@ -30,6 +30,8 @@ fn a_counter_that_gave_no_reading_is_not_new_afterwards() {
     let (mut node, old) = (Node::healthy(), [(3, LinkCounter::Recoveries, 5)]);
     let outcomes = [&old[..], &[], &[], &[], &old].map(|counts| count(&mut node, counts));
     assert_eq!(outcomes, [Pass; 5]);
+    let late = [3, 3, 4].map(|now| count(&mut node, &[(17, LinkCounter::Recoveries, now)]));
+    assert_eq!(late, [Pass, Pass, Fail]);
 }
 
 #[test]

@@ -51,6 +51,17 @@ fn a_port_is_known_by_its_guid_or_its_slot_whatever_its_name() {
 }
 
 #[test]
+fn an_adapter_that_takes_a_lost_ones_address_does_not_stand_in_for_it() {
+    let (lost, other) = (port("mlx5_0", 0xa1), port("mlx5_1", 0xa2));
+    let moved = Port {
+        guid: other.guid.clone(),
+        ..lost.clone()
+    };
+    let mut node = with_ports(vec![lost, other]);
+    assert_eq!(after(&mut node, vec![moved], "infiniband"), Fail);
+}
+
+#[test]
 fn a_port_that_format_1_knew_by_name_is_still_watched_and_then_outlives_a_renaming() {
     let migrated = || {
         let checks = serde_json::json!({"infiniband_up": ["mlx5_0/1"]});

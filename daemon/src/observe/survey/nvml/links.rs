@@ -74,14 +74,16 @@ pub(super) fn read(device: &Device, open_to: OpenTo, patience: Duration, gpu: &m
     gpu.pcie_max_generation = device.max_pcie_link_gen().ok();
     gpu.pcie_replays = open_to.reading(device.pcie_replay_counter().map(u64::from));
     gpu.fabric = open_to.reading(fabric_within(device, patience));
-    let links = active_nvlinks(device);
-    if let Ok(links @ [_, ..]) = links.as_deref() {
+    let links = nvlinks(device);
+    let active = |links: &[Link]| links.iter().filter(|link| link.is_up).count() as u32;
+    // A failed retraining leaves its link down, so those are read too.
+    if let Some(links) = links.as_deref().ok().filter(|links| active(links) > 0) {
         let totals = |_| counts(device, &[None], &TOTAL_FIELDS);
-        let links = Vec::from_iter(links.iter().copied().map(Some));
+        let links = Vec::from_iter(links.iter().map(|link| Some(link.number)));
         gpu.nvlink_errors =
             OpenTo::Root.reading(counts(device, &links, &LINK_FIELDS).or_else(totals));
     }
-    gpu.nvlinks_active = open_to.reading(links.map(|links| links.len() as u32));
+    gpu.nvlinks_active = open_to.reading(links.map(|links| active(&links)));
 }
 
 fn fabric_within(device: &Device, patience: Duration) -> Result<Fabric, NvmlError> {
@@ -114,20 +116,26 @@ fn counts(
     Ok(asked.zip(values).filter_map(count).collect())
 }
 
+struct Link {
+    number: u32,
+    is_up: bool,
+}
+
 /// A link that is not wired may be "not supported" among others that work.
-fn active_nvlinks(device: &Device) -> Result<Vec<u32>, NvmlError> {
-    let mut active = None;
-    for link in 0..MOST_NVLINKS {
-        match device.link_wrapper_for(link).is_active() {
-            Ok(up) => active
-                .get_or_insert_with(Vec::new)
-                .extend(up.then_some(link)),
+fn nvlinks(device: &Device) -> Result<Vec<Link>, NvmlError> {
+    let mut links = Vec::new();
+    for number in 0..MOST_NVLINKS {
+        match device.link_wrapper_for(number).is_active() {
+            Ok(is_up) => links.push(Link { number, is_up }),
             Err(NvmlError::InvalidArg) => break,
             Err(error) if is_unsupported(&error) => {}
             Err(error) => return Err(error),
         }
     }
-    active.ok_or(NvmlError::NotSupported)
+    match links.is_empty() {
+        true => Err(NvmlError::NotSupported),
+        false => Ok(links),
+    }
 }
 
 /// How many links join `from` and `to`, directly or through switches; 0 if NVML does not say.
@@ -138,17 +146,11 @@ pub(crate) fn nvlinks_between(from: &Device, to: &Device) -> u32 {
     };
     let direct = || {
         let goal: PciAddress = to.pci_info().ok()?.bus_id.parse().ok()?;
-        let leads_there = |&link: &u32| {
-            let remote = from.link_wrapper_for(link).remote_pci_info();
-            remote.is_ok_and(|remote| remote.bus_id.parse() == Ok(goal))
+        let leads_there = |link: &Link| {
+            let remote = from.link_wrapper_for(link.number).remote_pci_info();
+            link.is_up && remote.is_ok_and(|remote| remote.bus_id.parse() == Ok(goal))
         };
-        Some(
-            active_nvlinks(from)
-                .ok()?
-                .into_iter()
-                .filter(leads_there)
-                .count() as u32,
-        )
+        Some(nvlinks(from).ok()?.into_iter().filter(leads_there).count() as u32)
     };
     match to_switches(from).min(to_switches(to)) {
         0 => direct().unwrap_or(0),

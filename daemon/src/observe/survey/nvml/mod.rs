@@ -164,10 +164,14 @@ fn read_modes(device: &Device, open_to: OpenTo, gpu: &mut GpuSurvey) {
         current: mode.currently_enabled,
         pending: mode.pending_enabled,
     }));
-    gpu.compute_mode = open_to.reading(device.compute_mode().map(|mode| match mode {
+    gpu.compute_mode = open_to.reading(compute_mode(device));
+    gpu.persistence_mode = open_to.reading(device.is_in_persistent_mode());
+}
+
+pub(crate) fn compute_mode(device: &Device) -> Result<ComputeMode, NvmlError> {
+    device.compute_mode().map(|mode| match mode {
         wrapped::ComputeMode::Default => ComputeMode::Default,
         wrapped::ComputeMode::Prohibited => ComputeMode::Prohibited,
         _ => ComputeMode::ExclusiveProcess,
-    }));
-    gpu.persistence_mode = open_to.reading(device.is_in_persistent_mode());
+    })
 }
