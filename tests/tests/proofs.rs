@@ -4,7 +4,7 @@
 
 mod rig;
 
-use std::{fs, process::Command};
+use std::fs;
 
 use gpunode_core::report::{Report, Verdict};
 use gpunode_sim::{
@@ -253,8 +253,10 @@ fn a_users_lock_on_the_marker_of_a_boot_test_does_not_end_what_is_owed() {
     next_worker(&rig, 0, None);
     rig.node.mend_device(0).unwrap();
     for marker in fs::read_dir(rig.paths.runtime_dir.join("tests")).unwrap() {
-        let mut flock = Command::new("flock");
-        Run::of(flock.arg("-s").arg(marker.unwrap().path()).arg("true")).exits(0);
+        let marker = fs::File::open(marker.unwrap().path()).unwrap();
+        marker.lock_shared().unwrap();
+        // A test looks at its lock only now and then.
+        rig.wait_for_log("interrupted");
     }
     returns_after_a_pass(&rig);
 }

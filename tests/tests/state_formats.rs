@@ -97,7 +97,6 @@ fn format_1_migrates_with_every_kind_of_fault_and_the_old_file_is_kept() {
     assert_eq!(report.pause.as_ref().unwrap().reason, "driver 590");
     let faults = [
         ("site-disk", "by itself"),
-        ("xid74-0000:3b:00", "after a passed standard test"),
         ("xid79-0000:2a:00", "after a reboot"),
         ("remap-failed-0000:4c:00", "when an operator clears it"),
         ("gemm-fp64-0000:5d:00", "a later pass may be luck"),
@@ -105,6 +104,10 @@ fn format_1_migrates_with_every_kind_of_fault_and_the_old_file_is_kept() {
         ("drill-xid48-0000:6e:00", "drill --clear"),
     ];
     assert_eq!(report.faults.len(), faults.len());
+    // Its link broke as the other GPU fell off the bus.
+    let peer = &fault(&report, "xid79-0000:2a:00").consequences[0];
+    assert_eq!(peer.id, "xid74-0000:3b:00");
+    assert!(report.owed.iter().any(|retest| retest.id == peer.id));
     for (id, clears) in faults {
         assert!(
             fault(&report, id).clears.contains(clears),
