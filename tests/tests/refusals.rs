@@ -4,8 +4,13 @@
 
 mod rig;
 
+use std::fs;
+
 use gpunode_core::{finding::Outcome, report::Verdict};
-use gpunode_sim::cpu_device::DeviceFault::{self, CudaError, NoContext, Passing};
+use gpunode_sim::{
+    cpu_device::DeviceFault::{self, CudaError, NoContext, Passing},
+    stage::eventually,
+};
 use rig::Rig;
 
 fn planted(faults: &[DeviceFault]) -> Rig {
@@ -113,4 +118,17 @@ fn an_mps_server_keeps_tests_off_only_while_it_has_clients_or_cannot_say() {
             "{clients}"
         );
     }
+}
+
+#[test]
+fn workers_are_kept_from_mps() {
+    let rig = Rig::new(1);
+    rig.node.plant(0, DeviceFault::Hang).unwrap();
+    let _daemon = rig.start();
+    let mut command = rig.command("ctl");
+    command.arg("diag");
+    let _diag = rig.spawn(command).unwrap();
+    let worker = eventually(|| rig.node.device_user(0)).unwrap();
+    let environment = fs::read_to_string(format!("/proc/{worker}/environ")).unwrap();
+    assert!(environment.contains("CUDA_MPS_PIPE_DIRECTORY=/nonexistent\0"));
 }

@@ -154,6 +154,8 @@ fn spawn<T: Task>(context: &Context, task: &T, launch: &Launch) -> io::Result<Ch
         .arg0(PROGRAM_NAME)
         .arg(T::NAME)
         .envs([super::libraries::library_path(None)])
+        // As an MPS client, a worker would end an idle server of another user's, and wait for a busy one.
+        .env("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent")
         .envs(context.platform.worker_environment())
         .envs(launch.environment.iter().cloned())
         .stdin(Stdio::piped())
