@@ -73,7 +73,7 @@ impl Session {
         let output = if self.json {
             wrap(&serde_json::to_string(value)?)
         } else {
-            text()
+            crate::render::wrap::for_stdout(text())
         };
         match print_line(output.trim_end()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

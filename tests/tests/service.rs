@@ -232,7 +232,7 @@ fn a_detached_diag_is_listed_and_can_be_cancelled_and_attached_to() {
     let _daemon = rig.start();
     rig.ctl(&[&LONG_DIAG[..], &["--detach"]].concat()).exits(0);
     wait_until_testing(&rig);
-    rig.ctl(&["jobs"])
+    rig.ctl(&["schedule"])
         .exits(0)
         .says("Running: diag")
         .says("needs-prolog = false");

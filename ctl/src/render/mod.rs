@@ -4,12 +4,13 @@ pub(crate) mod claims;
 pub(crate) mod comparison;
 pub(crate) mod html;
 pub(crate) mod inventory;
-pub(crate) mod jobs;
 mod owed;
 pub(crate) mod results;
+pub(crate) mod schedule;
 pub(crate) mod status;
 pub(crate) mod ticket;
 pub(crate) mod toolchain;
+pub(crate) mod wrap;
 
 use std::io::Write;
 
@@ -45,7 +46,7 @@ pub(crate) fn reading(value: Option<impl std::fmt::Display>, unit: &str) -> Stri
 /// The reader's time and zone.
 pub(crate) struct Clock {
     pub now: Timestamp,
-    zone: TimeZone,
+    pub zone: TimeZone,
 }
 
 impl Clock {

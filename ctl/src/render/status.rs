@@ -121,7 +121,7 @@ fn drainers(report: &Report) -> Vec<&str> {
     names
 }
 
-pub(super) fn faults(report: &Report) -> String {
+pub(crate) fn faults(report: &Report) -> String {
     let block = |fault: &FaultReport| {
         let FaultReport {
             id,

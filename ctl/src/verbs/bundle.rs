@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Only this GPU: its number, PCI address, UUID or the start of its UUID. It may be gone
+    /// Only this GPU: its number, PCI address, serial number, UUID or the start of its UUID. It may be gone
     #[arg(long, value_name = "ID")]
     gpu: Option<String>,
     /// Remove the names of users and processes, and leave out nvidia-bug-report

@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
     /// How long the whole run should take, such as 90s or "1h 30m"
     #[arg(long, value_name = "D")]
     duration: Option<Period>,
-    /// Test only this GPU: its number, PCI address, UUID or the start of its UUID
+    /// Test only this GPU: its number, PCI address, serial number, UUID or the start of its UUID
     #[arg(long = "gpu", value_name = "ID", value_delimiter = ',')]
     gpus: Vec<String>,
     /// Use the inputs of an earlier run

@@ -1,11 +1,15 @@
 //! `events`.
 
+mod bound;
+
 use std::{thread, time::Duration};
 
 use anyhow::Result;
-use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress, time::Period};
+use bound::Bound;
+use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress};
 use gpunoded::outputs::bus::Client;
 use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::{
     Exit, Session,
@@ -17,10 +21,13 @@ const PACE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Only the last D, such as 2h or 7d
-    #[arg(long, value_name = "D")]
-    since: Option<Period>,
-    /// Only this GPU: its number, PCI address, UUID or the start of its UUID
+    /// Only from this time on: a date such as 2026-06-01 or "2026-06-01 14:30", or how long ago, such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<Bound>,
+    /// Only up to this time; a date counts to the end of its day
+    #[arg(long, value_name = "TIME", conflicts_with = "follow")]
+    until: Option<Bound>,
+    /// Only this GPU: its number, PCI address, serial number, UUID or the start of its UUID
     #[arg(long, value_name = "ID")]
     gpu: Option<String>,
     /// Keep printing events as they happen
@@ -28,13 +35,49 @@ pub(crate) struct Arguments {
     follow: bool,
 }
 
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    entry: Entry,
+    node: &'a str,
+    serial: Option<String>,
+    fault: Option<&'a str>,
+}
+
+impl Arguments {
+    fn span(&self, clock: &Clock) -> Result<(Timestamp, Timestamp)> {
+        let refuse = |cause: jiff::Error| Exit::Usage.because(cause.to_string());
+        let since = self.since.map(|since| since.start(clock.now, &clock.zone));
+        let until = self.until.map(|until| until.end(clock.now, &clock.zone));
+        let since = since
+            .transpose()
+            .map_err(refuse)?
+            .unwrap_or(Timestamp::UNIX_EPOCH);
+        let until = until.transpose().map_err(refuse)?.unwrap_or(Timestamp::MAX);
+        match since <= until {
+            true => Ok((since, until)),
+            false => Err(Exit::Usage.because("--since is later than --until")),
+        }
+    }
+}
+
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let mut client = session.client()?;
     let clock = Clock::now();
-    let since = arguments
-        .since
-        .and_then(|span| clock.now.checked_sub(span.0).ok())
-        .unwrap_or(Timestamp::UNIX_EPOCH);
+    let (since, until) = arguments.span(&clock)?;
+    let mut client = session.client()?;
+    let (node, inventory) = (client.status()?.node, client.inventory()?);
+    let as_json = |entry: &Entry| {
+        let known = || inventory.serial_of(entry.subject.gpu.as_ref()?);
+        serde_json::to_string(&Row {
+            entry: Entry {
+                serial: None,
+                ..entry.clone()
+            },
+            node: &node,
+            serial: entry.serial.clone().or_else(known),
+            fault: entry.fault_id(),
+        })
+    };
     let subject = arguments
         .gpu
         .as_deref()
@@ -51,12 +94,13 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
             page => page?,
         };
         for entry in page.iter().filter(|entry| {
-            subject
-                .as_ref()
-                .is_none_or(|subject| subject.is(&entry.subject))
+            entry.time <= until
+                && subject
+                    .as_ref()
+                    .is_none_or(|subject| subject.is(&entry.subject))
         }) {
             print_line(&if session.json {
-                serde_json::to_string(entry)?
+                as_json(entry)?
             } else {
                 line(entry, &clock)
             })?;
@@ -84,7 +128,7 @@ fn reconnect(session: &Session, since: Timestamp, last: &mut Option<Entry>) -> R
     }
 }
 
-/// A card that has left the inventory is still found by its address or its whole UUID.
+/// A card that has left the inventory is still found by its address, serial number or whole UUID.
 fn subject_of(client: &Client, id: &str) -> Result<Subject> {
     const UUID_LENGTH: usize = 40;
     let mut gpus = client.status()?.gpus;
@@ -102,7 +146,21 @@ fn subject_of(client: &Client, id: &str) -> Result<Subject> {
             gpu: Some(id.to_owned()),
             pci: "ffffffff:ff:ff".parse().ok(),
         }),
-        (Err(cause), _) => Err(Exit::Usage.because(cause)),
+        (Err(cause), _) => {
+            card_in_history(client, id.trim())?.ok_or_else(|| Exit::Usage.because(cause))
+        }
+    }
+}
+
+fn card_in_history(client: &Client, serial: &str) -> Result<Option<Subject>> {
+    let mut after = 0;
+    loop {
+        let page = client.events(Timestamp::UNIX_EPOCH, after)?;
+        let found = (page.iter()).find(|entry| entry.serial.as_deref() == Some(serial));
+        match (found, page.last()) {
+            (None, Some(last)) => after = last.id,
+            _ => return Ok(found.map(|entry| entry.subject.clone())),
+        }
     }
 }
 
@@ -115,7 +173,7 @@ fn line(entry: &Entry, clock: &Clock) -> String {
     format!(
         "{}  {:<10}  {place}{}",
         clock.local(entry.time).strftime("%F %T"),
-        entry.kind,
+        entry.kind_in_words(),
         entry.message
     )
 }

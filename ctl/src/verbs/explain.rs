@@ -1,97 +1,87 @@
-//! `explain`: what the catalogue says of a code.
+//! `explain`: what a kernel record, a check, a test or a standing fault means.
+
+mod record;
 
 use anyhow::Result;
 use gpunode_core::{
-    kernel_log::{self, Kind, Rating, Topic},
-    text::one_line,
+    catalogue::{CheckName, Selection, Test, tests_in},
+    config::Config,
+    pci::PciAddress,
+    report::Report,
 };
 use serde_json::{Value, json};
 
-use crate::{Exit, Session};
+use crate::{Exit, Session, render};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// An Xid such as 79, an SXid such as sxid20034, or the name of another record, such as aer or off-bus
+    /// An Xid such as 79, an SXid such as sxid20034, another kernel record such as off-bus, a check, a test, or a fault's id
     #[arg(required = true)]
-    code: Vec<String>,
+    name: Vec<String>,
 }
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
-    let typed = arguments.code.join(" ");
+    let typed = arguments.name.join(" ");
     let typed = typed.trim().trim_end_matches([',', ':']);
-    let context = session.context()?;
-    let meanings = [parse_name(typed), parse_code(typed)].into_iter().flatten();
-    let readings = meanings
-        .map(|(kind, code)| kernel_log::explain(kind, code, &context.config.kernel_log))
-        .find(|readings| !readings.is_empty())
-        .ok_or_else(|| {
-            let names = Vec::from_iter(kernel_log::message_names().map(|name| name.to_string()));
-            Exit::Usage.because(format!(
-                "{typed:?} is not one code like 79 or sxid20034, nor aer, {} or a message in the config",
-                names.join(", ")
-            ))
-        })?;
-    // A code with several readings leads with the gravest.
-    let gravest = readings.iter().max_by_key(|(_, rating)| rating.response);
-    let mut value = gravest.map_or_else(|| json!({}), as_json);
-    value["readings"] = readings.iter().map(as_json).collect();
-    session.show(&value, || readings.iter().map(as_text).collect())?;
+    let (name, config) = (without_address(typed), session.context()?.config);
+    let general =
+        record::explain(name, &config.kernel_log).or_else(|| check_or_test(name, &config));
+    let standing = standing_fault(typed, session);
+    if general.is_none() && standing.is_none() {
+        return Err(Exit::Usage.because(format!(
+            "{typed:?} is not a code like 79 or sxid20034, a kernel record like off-bus, a check, a \
+             test, or the id of a fault that stands"
+        )));
+    }
+    let (mut value, mut text) = general.unwrap_or((json!({"kind": "fault"}), String::new()));
+    if let Some(report) = standing {
+        value["fault"] = json!(report.faults[0]);
+        text += &format!("This fault stands:\n{}", render::status::faults(&report));
+    }
+    session.show(&value, || text)?;
     Ok(Exit::Done)
 }
 
-fn parse_name(typed: &str) -> Option<(Kind, Option<u32>)> {
-    let kind = typed.parse().ok()?;
-    (!matches!(kind, Kind::Xid | Kind::Sxid)).then_some((kind, None))
+/// `xid79` of `xid79-0000:3b:00`.
+fn without_address(id: &str) -> &str {
+    match id.rsplit_once('-') {
+        Some((name, address)) if address.parse::<PciAddress>().is_ok() => name,
+        _ => id,
+    }
 }
 
-/// Takes `79`, `Xid 79` and a fault's name such as `xid79`.
-fn parse_code(typed: &str) -> Option<(Kind, Option<u32>)> {
-    let start = typed.find(|c: char| c.is_ascii_digit())?;
-    let code = typed[start..].parse().ok()?;
-    let kind = match &typed[..start] {
-        // Every SXid has five digits, and no Xid more than three.
-        "" if code >= 10_000 => Kind::Sxid,
-        "" => Kind::Xid,
-        word => word
-            .trim_end_matches([' ', '-', '_', ':', '='])
-            .parse()
-            .ok()?,
+fn check_or_test(name: &str, config: &Config) -> Option<(Value, String)> {
+    let (kind, name, about) = match (name.parse::<CheckName>(), config.tests.own.select(name)) {
+        (Ok(check), _) => ("check", check.to_string(), check.about().to_owned()),
+        (_, Ok(Selection::Test(test))) => ("test", test.to_string(), test.about().to_owned()),
+        (_, Ok(profile)) => {
+            let tests = Vec::from_iter(tests_in(&[profile]).iter().map(Test::to_string));
+            let about = format!(
+                "Runs the passive checks and these tests: {}.",
+                tests.join(", ")
+            );
+            ("profile", profile.to_string(), about)
+        }
+        (Err(_), Err(_)) => return None,
     };
-    matches!(kind, Kind::Xid | Kind::Sxid).then_some((kind, Some(code)))
+    let command = match kind {
+        "check" => "gpunodectl check".to_owned(),
+        _ => format!("gpunodectl diag {name}"),
+    };
+    let text = format!("{name} is a {kind}. {about}\n  run it:  {command}\n\n");
+    Some((
+        json!({"kind": kind, "name": name, "meaning": about, "command": command}),
+        text,
+    ))
 }
 
-fn as_json((topic, rating): &(Topic, Rating<'_>)) -> Value {
-    let mut value = json!(rating);
-    value["kind"] = json!(topic.kind);
-    value["code"] = json!(topic.code);
-    value["action"] = json!(rating.action());
-    value["drains"] = json!(rating.response.drains());
-    value["clears"] = json!(rating.advice().map(|advice| advice.clears.to_string()));
-    value
-}
-
-fn as_text((topic, rating): &(Topic, Rating<'_>)) -> String {
-    let unknown = if rating.known {
-        ""
-    } else {
-        " (not in the catalogue)"
-    };
-    let source = if rating.overridden {
-        " (set in the config)"
-    } else {
-        ""
-    };
-    let storm =
-        (rating.in_a_storm()).map_or(String::new(), |storm| format!("\n           {storm}"));
-    let clears = rating
-        .advice()
-        .map(|advice| format!("  clears:  {}\n", advice.clears));
-    format!(
-        "{topic}: {}{unknown}\n  blame:   {}\n  gpunode: {}{source}{storm}\n  action:  {}\n{}\n",
-        one_line(rating.meaning),
-        rating.blame,
-        rating.response.effect(),
-        one_line(&rating.action()),
-        clears.unwrap_or_default(),
-    )
+/// The daemon's report with only the fault that `id` is, or follows from. No daemon is no error.
+fn standing_fault(id: &str, session: &Session) -> Option<Report> {
+    // A bare code need not wait for the daemon.
+    if id.parse::<u32>().is_ok() {
+        return None;
+    }
+    let mut report = session.client().ok()?.status().ok()?;
+    (report.faults).retain(|fault| fault.ids().any(|own| own.eq_ignore_ascii_case(id)));
+    (!report.faults.is_empty()).then_some(report)
 }

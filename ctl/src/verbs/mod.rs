@@ -10,10 +10,10 @@ mod explain;
 mod holders;
 mod hook;
 mod inventory;
-mod jobs;
 mod metrics;
 mod report;
 mod scan;
+mod schedule;
 mod service;
 mod status;
 
@@ -44,8 +44,10 @@ pub(crate) enum Verb {
     Drill(service::Drill),
     /// Show the history
     Events(events::Arguments),
-    /// List the schedule, or cancel the run that is under way
-    Jobs(jobs::Arguments),
+    /// List the scheduled tests, or cancel the run that is under way
+    Schedule(schedule::Arguments),
+    /// The old name of schedule
+    Jobs(schedule::Arguments),
     /// List the cards and what has changed, or accept them as they are
     Inventory(inventory::Arguments),
     /// List what keeps a GPU or the driver module busy
@@ -58,7 +60,7 @@ pub(crate) enum Verb {
     Devices(devices::Arguments),
     /// Classify the GPU messages in a kernel log
     Scan(scan::Arguments),
-    /// Say what an Xid means, whom it blames and what to do
+    /// Say what an Xid, a check, a test or a standing fault means
     Explain(explain::Arguments),
     /// Answer a batch scheduler or a monitoring system
     Hook(hook::Arguments),
@@ -88,7 +90,7 @@ impl Verb {
             Self::Unpause => service::lift(session, Client::unpause),
             Self::Drill(arguments) => service::drill(&arguments, session),
             Self::Events(arguments) => events::run(&arguments, session),
-            Self::Jobs(arguments) => jobs::run(&arguments, session),
+            Self::Schedule(arguments) | Self::Jobs(arguments) => schedule::run(&arguments, session),
             Self::Inventory(arguments) => inventory::run(&arguments, session),
             Self::Holders(arguments) => holders::run(&arguments, session),
             Self::Devices(arguments) => devices::run(&arguments, session),

@@ -62,7 +62,7 @@ pub(crate) struct Drill {
     /// The Xid to act out, such as 79
     #[arg(required_unless_present = "clear")]
     xid: Option<u32>,
-    /// A GPU's number, PCI address or UUID; the first GPU by default
+    /// A GPU's number, PCI address, serial number or UUID; the first GPU by default
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     gpu: Option<String>,
     /// End all drills

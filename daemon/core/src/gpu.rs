@@ -96,8 +96,11 @@ impl Gpu {
                 .is_none_or(|all| !all.is_empty())
     }
 
-    /// Whether `id` is this GPU's number, PCI address, UUID or the start of its UUID.
+    /// Whether `id` is this GPU's number, PCI address, serial number, UUID or the start of its UUID.
     fn answers_to(&self, id: &str) -> bool {
+        if self.serial.as_deref() == Some(id) && id.len() > 3 {
+            return true;
+        }
         // Up to three digits are a number; more are the start of a UUID.
         if let (Ok(index), ..=3) = (id.parse::<u32>(), id.len()) {
             return index == self.index;
@@ -142,10 +145,10 @@ pub fn select<'a>(gpus: &'a [Gpu], id: &str) -> Result<&'a Gpu, String> {
     match matching[..] {
         [gpu] => Ok(gpu),
         [] => Err(format!(
-            "no GPU here has the number, PCI address or UUID {id:?}"
+            "no GPU here has the number, PCI address, serial number or UUID {id:?}"
         )),
         _ => Err(format!(
-            "{id:?} fits {} GPUs; give more of the UUID",
+            "{id:?} fits {} GPUs; give more of a UUID, or a PCI address",
             matching.len()
         )),
     }

@@ -13,6 +13,9 @@ pub struct Entry {
     pub kind: String,
     #[serde(flatten)]
     pub subject: Subject,
+    /// Of the card, which may have left the node by the time that this is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
     pub message: String,
 }
 
@@ -43,9 +46,17 @@ impl Entry {
         self.kind.parse().ok()
     }
 
-    /// The id of the fault that it opened, with which its message starts.
+    /// Its kind for people, to whom a job is a batch job.
+    pub fn kind_in_words(&self) -> &str {
+        match self.kind() {
+            Some(Kind::Run) => "run",
+            _ => &self.kind,
+        }
+    }
+
+    /// The id of the fault that it opened or ended, with which its message starts.
     pub fn fault_id(&self) -> Option<&str> {
         let (id, _) = self.message.split_once(": ")?;
-        (self.kind() == Some(Kind::Fault)).then_some(id)
+        matches!(self.kind(), Some(Kind::Fault | Kind::Cleared)).then_some(id)
     }
 }

@@ -111,6 +111,9 @@ pub struct FaultReport {
     pub subject: Subject,
     pub summary: String,
     pub blame: Blame,
+    /// The word that ends the scheduler's reason, such as `reboot`.
+    #[serde(default)]
+    pub remedy: String,
     pub action: String,
     pub clears: String,
     pub since: Option<Timestamp>,

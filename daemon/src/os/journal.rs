@@ -55,7 +55,11 @@ pub(crate) fn log(entry: &Entry) {
                 .pci
                 .map(|pci| format!(" {pci}"))
                 .unwrap_or_default();
-            info!(GPU_UUID = gpu, "{}{place}: {message}", entry.kind);
+            info!(
+                GPU_UUID = gpu,
+                "{}{place}: {message}",
+                entry.kind_in_words()
+            );
         }
     }
 }

@@ -136,7 +136,7 @@ const fn gemm(standard_seconds: f64, share: f64) -> TestEntry {
 
 /// As `words!`, with an entry for each word, and one more variant for the tests that a site names.
 macro_rules! tests {
-    ($($variant:ident = $word:literal, $entry:expr;)+) => {
+    ($($variant:ident = $word:literal, $entry:expr, $about:literal;)+) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Test {
             $($variant,)+
@@ -156,6 +156,14 @@ macro_rules! tests {
                 }
             }
 
+            /// What it does, for people.
+            pub fn about(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $about,)+
+                    Self::Own(_) => "Runs a program of this site's on each GPU, and compares the outputs.",
+                }
+            }
+
             pub const fn entry(self) -> TestEntry {
                 match self {
                     $(Self::$variant => $entry,)+
@@ -169,27 +177,46 @@ macro_rules! tests {
 // In running order. The tests that can name a faulty part come first, and those that reach the
 // power limit follow each other, so that the GPU stays hot.
 tests! {
-    Sm = "sm", kernels(2.5, 4.0, 4.0).profile(QUICK);
+    Sm = "sm", kernels(2.5, 4.0, 4.0).profile(QUICK),
+        "Runs every kind of instruction on every SM, and names an SM whose results differ from the others.";
     Memory = "memory",
-        kernels(0.5, 5.0, 5.0).profile(QUICK).exercises(Part::Memory).rate(RateMetric::BYTES);
-    Selftest = "selftest", kernels(0.0, 0.0, 0.0);
-    Pcie = "pcie", kernels(0.4, 2.0, 0.5).exercises(Part::Pcie).rate(RateMetric::BYTES);
-    GemmFp32 = "gemm-fp32", gemm(0.6, 2.0);
-    GemmFp64 = "gemm-fp64", gemm(0.7, 14.0);
-    GemmTf32 = "gemm-tf32", gemm(0.6, 6.0);
-    GemmBf16 = "gemm-bf16", gemm(0.6, 9.0);
-    GemmFp16 = "gemm-fp16", gemm(0.6, 6.0);
-    GemmFp8 = "gemm-fp8", gemm(0.6, 6.0);
-    GemmInt8 = "gemm-int8", gemm(0.6, 6.0).rate(RateMetric::OPERATIONS);
-    Sweep = "sweep", kernels(1.0, 0.0, 4.0);
-    Tensor = "tensor", kernels(0.5, 5.0, 17.0).rate(RateMetric::FLOPS).making_hot_spots();
+        kernels(0.5, 5.0, 5.0).profile(QUICK).exercises(Part::Memory).rate(RateMetric::BYTES),
+        "Writes patterns to all free memory and reads them back.";
+    Selftest = "selftest", kernels(0.0, 0.0, 0.0),
+        "Plants errors in the other tests' results, to prove that they would be caught.";
+    Pcie = "pcie", kernels(0.4, 2.0, 0.5).exercises(Part::Pcie).rate(RateMetric::BYTES),
+        "Copies data between the host and the GPU, and checks the bytes and the speed.";
+    GemmFp32 = "gemm-fp32", gemm(0.6, 2.0),
+        "Multiplies large FP32 matrices with cuBLAS, and verifies each product.";
+    GemmFp64 = "gemm-fp64", gemm(0.7, 14.0),
+        "Multiplies large FP64 matrices with cuBLAS, and verifies each product.";
+    GemmTf32 = "gemm-tf32", gemm(0.6, 6.0),
+        "Multiplies large TF32 matrices with cuBLAS, and verifies each product.";
+    GemmBf16 = "gemm-bf16", gemm(0.6, 9.0),
+        "Multiplies large BF16 matrices with cuBLAS, and verifies each product.";
+    GemmFp16 = "gemm-fp16", gemm(0.6, 6.0),
+        "Multiplies large FP16 matrices with cuBLAS, and verifies each product.";
+    GemmFp8 = "gemm-fp8", gemm(0.6, 6.0),
+        "Multiplies large FP8 matrices with cuBLAS, and verifies each product.";
+    GemmInt8 = "gemm-int8", gemm(0.6, 6.0).rate(RateMetric::OPERATIONS),
+        "Multiplies large INT8 matrices with cuBLAS, and verifies each product.";
+    Sweep = "sweep", kernels(1.0, 0.0, 4.0),
+        "Multiplies FP64 matrices of many sizes and shapes, and verifies each product.";
+    Tensor = "tensor", kernels(0.5, 5.0, 17.0).rate(RateMetric::FLOPS).making_hot_spots(),
+        "Runs the tensor cores at their full rate, and verifies their sums.";
     Power = "power",
-        kernels(LONG_KERNEL_SECONDS, 10.0, 20.0).exercises(Part::Power).rate(RateMetric::FLOPS);
-    LongKernel = "long-kernel", kernels(LONG_KERNEL_SECONDS, LONG_KERNEL_SECONDS, 0.0);
-    Peer = "peer", TestEntry::new(Stage::AllGpus, 1.0, 2.0, 0.5).exercises(Part::Nvlink);
-    Toolchain = "toolchain", TestEntry::new(Stage::Toolchain, 0.0, 0.0, 0.0).profile(QUICK);
-    Mpi = "mpi", TestEntry::new(Stage::Mpi, 0.0, 0.0, 0.0);
-    Shmoo = "shmoo", TestEntry::new(Stage::Clocks, 0.0, 60.0, 20.0).profile(None);
+        kernels(LONG_KERNEL_SECONDS, 10.0, 20.0).exercises(Part::Power).rate(RateMetric::FLOPS),
+        "Holds the GPU at its power limit, then switches the load on and off, and verifies the work.";
+    LongKernel = "long-kernel", kernels(LONG_KERNEL_SECONDS, LONG_KERNEL_SECONDS, 0.0),
+        "Runs one kernel for longer than a display watchdog would allow.";
+    Peer = "peer", TestEntry::new(Stage::AllGpus, 1.0, 2.0, 0.5).exercises(Part::Nvlink),
+        "Copies data from every GPU to every other, and checks the bytes, the path and the speed.";
+    Toolchain = "toolchain", TestEntry::new(Stage::Toolchain, 0.0, 0.0, 0.0).profile(QUICK),
+        "Compiles small programs with the driver and each CUDA toolkit, and checks their answers.";
+    Mpi = "mpi", TestEntry::new(Stage::Mpi, 0.0, 0.0, 0.0),
+        "Builds and runs a small MPI program on this node.";
+    Shmoo = "shmoo", TestEntry::new(Stage::Clocks, 0.0, 60.0, 20.0).profile(None),
+        "Repeats tests at each of a range of clock speeds. It needs a drained node and --allow-clock-changes.";
 }
 
 impl Test {

@@ -235,14 +235,20 @@ impl<'a> Story<'a> {
         self.consequences.iter().find(needs_more).unwrap_or(&cause)
     }
 
-    /// As a scheduler shows it: `xid79 0000:3b:00 reboot`.
-    pub(crate) fn reason(&self) -> String {
-        let cause = self.cause;
-        let remedy = match &cause.foreign {
-            _ if cause.chronic => "recurring",
+    pub(crate) fn remedy(&self) -> &'a str {
+        match &self.cause.foreign {
+            _ if self.cause.chronic => "recurring",
             Some(record) => &record.remedy,
             None => self.lead().advice.remedy.word(),
-        };
-        format!("{} {remedy}", cause.subject.label(&cause.name))
+        }
+    }
+
+    /// As a scheduler shows it: `xid79 0000:3b:00 reboot`.
+    pub(crate) fn reason(&self) -> String {
+        format!(
+            "{} {}",
+            self.cause.subject.label(&self.cause.name),
+            self.remedy()
+        )
     }
 }

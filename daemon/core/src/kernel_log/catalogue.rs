@@ -85,10 +85,6 @@ fn messages() -> impl Iterator<Item = (Kind, &'static Entry)> {
     CATALOGUE.message.iter().map(named)
 }
 
-pub fn message_names() -> impl Iterator<Item = Kind> {
-    messages().map(|(name, _)| name)
-}
-
 /// In the order in which they are tried.
 pub(super) fn patterns<'a>() -> impl Iterator<Item = (Kind, &'a Pattern)> {
     messages().flat_map(|(name, entry)| entry.text.iter().map(move |pattern| (name, pattern)))

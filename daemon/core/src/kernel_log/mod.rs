@@ -28,7 +28,6 @@ mod topic;
 mod unread;
 mod watch;
 
-pub use catalogue::message_names;
 pub(crate) use catalogue::{is_echo, is_sites, names_a_fault};
 pub use digest::{Digest, Episode};
 pub use line::Kmsg;

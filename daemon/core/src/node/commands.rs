@@ -63,8 +63,7 @@ impl State {
             .active()
             .any(|run| changes_clocks(&run.order.request.what))
         {
-            let refusal =
-                "shmoo is changing the clocks; wait for it, or stop it with gpunodectl jobs cancel";
+            let refusal = "shmoo is changing the clocks; wait for it, or stop it with gpunodectl schedule cancel";
             return Err(Refusal::Refused(refusal.into()));
         }
         if !self.drain.lift() {

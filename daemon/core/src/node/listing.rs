@@ -1,4 +1,4 @@
-//! What `jobs` and `diag` are told.
+//! What `schedule` and `diag` are told.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

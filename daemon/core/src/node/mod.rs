@@ -187,7 +187,8 @@ impl State {
         if self.is_daemon() {
             self.record_news();
         }
-        self.outbox.take(self.now.wall)
+        self.outbox
+            .take(self.now.wall, |uuid| self.rules.inventory().serial_of(uuid))
     }
 
     fn set_time(&mut self, now: Moment) {

@@ -17,21 +17,27 @@ impl Outbox {
         self.0.push(effect);
     }
 
-    /// Adds a line to the history. [`Self::take`] dates it.
+    /// Adds a line to the history. [`Self::take`] adds its time and serial number.
     pub(super) fn record(&mut self, kind: Kind, subject: Subject, message: &str) {
         self.push(Effect::Record(Entry {
             id: 0,
             time: Timestamp::default(),
             kind: kind.to_string(),
             subject,
+            serial: None,
             message: one_line(message),
         }));
     }
 
-    pub(super) fn take(&mut self, now: Timestamp) -> Vec<Effect> {
+    pub(super) fn take(
+        &mut self,
+        now: Timestamp,
+        serial_of: impl Fn(&str) -> Option<String>,
+    ) -> Vec<Effect> {
         for effect in &mut self.0 {
             if let Effect::Record(entry) = effect {
                 entry.time = now;
+                entry.serial = entry.subject.gpu.as_deref().and_then(&serial_of);
             }
         }
         std::mem::take(&mut self.0)

@@ -29,7 +29,7 @@ impl State {
             return refuse("gpunode is paused or stopping, so it leaves the driver alone");
         }
         if self.runs.active().any(Run::is_diag) {
-            return refuse("another diag is running; gpunodectl jobs cancel stops it");
+            return refuse("another diag is running; gpunodectl schedule cancel stops it");
         }
         if let Some(seen) = &self.seen {
             runs::named_gpus(&request, &seen.gpus).map_err(Refusal::Invalid)?;

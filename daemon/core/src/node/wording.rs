@@ -44,6 +44,7 @@ impl Wording<'_> {
             subject: fault.subject().clone(),
             summary: format!("{}{repeats}", fault.summary()),
             blame: fault.advice().blame,
+            remedy: story.remedy().to_owned(),
             action: self.next_for_fault(lead),
             clears: self.clears(ends_last),
             consequences: story.consequences.iter().map(consequence).collect(),

@@ -66,6 +66,14 @@ impl From<&InventoryCard> for Gpu {
 }
 
 impl Inventory {
+    pub fn serial_of(&self, uuid: &str) -> Option<String> {
+        self.cards
+            .iter()
+            .find(|card| card.uuid == uuid)?
+            .serial
+            .clone()
+    }
+
     /// The GPUs as last seen, for when the driver may not be asked.
     pub fn as_last_seen(&self) -> Vec<Gpu> {
         let has_successor = |card: &InventoryCard| {

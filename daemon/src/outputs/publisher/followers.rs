@@ -62,12 +62,16 @@ fn run_on_change(publications: &Receiver<Publication>) {
         else {
             continue;
         };
+        // The one that the reason names.
+        let fault = report.faults.iter().min_by_key(|fault| fault.drill);
         // The texts travel in the environment, so the shell never reads them as code.
         let mut shell = command::clean("/bin/sh");
         shell.args(["-c", script]).envs([
             ("GPUNODE_NODE", report.node.as_str()),
             ("GPUNODE_VERDICT", report.verdict.word()),
             ("GPUNODE_REASON", report.reason.as_str()),
+            ("GPUNODE_FAULT", fault.map_or("", |fault| &fault.id)),
+            ("GPUNODE_REMEDY", fault.map_or("", |fault| &fault.remedy)),
             (
                 "GPUNODE_PREVIOUS_VERDICT",
                 before.as_ref().map_or("", |before| before.verdict.word()),

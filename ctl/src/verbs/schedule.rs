@@ -1,4 +1,4 @@
-//! `jobs` and `jobs cancel`.
+//! `schedule` and `schedule cancel`.
 
 use anyhow::Result;
 
@@ -15,7 +15,7 @@ pub(crate) struct Arguments {
 enum Action {
     /// Stop the run that is under way; a scheduled one waits for its next time
     Cancel {
-        /// Its name or number; whichever is under way, by default
+        /// Its name; whichever is under way, by default
         run: Option<String>,
     },
 }
@@ -24,7 +24,9 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let client = session.client()?;
     let list = client.schedule()?;
     match &arguments.action {
-        None => session.show(&list, || render::jobs::list(&list, &render::Clock::now()))?,
+        None => session.show(&list, || {
+            render::schedule::list(&list, &render::Clock::now())
+        })?,
         Some(Action::Cancel { run }) => {
             let answer = client.cancel_run(run.as_deref().unwrap_or_default())?;
             if let Some(was) = &list.running {

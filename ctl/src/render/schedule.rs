@@ -1,4 +1,4 @@
-//! `jobs`: what ran last, and what runs next.
+//! `schedule`: what ran last, and what runs next.
 
 use gpunode_core::node::{ScheduleListing, ScheduleRow};
 
@@ -10,9 +10,8 @@ pub(crate) fn list(list: &ScheduleListing, clock: &Clock) -> String {
         table(std::iter::once(titles).chain(list.jobs.iter().map(|entry| row(entry, clock))));
     if let Some(run) = &list.running {
         text += &format!(
-            "\nRunning: {} (run {}), {:.0}%, {}\n",
+            "\nRunning: {}, {:.0}%, {}\n",
             run.name,
-            run.id,
             run.done * 100.0,
             run.doing
         );
