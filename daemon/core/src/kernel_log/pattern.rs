@@ -70,6 +70,11 @@ impl FromStr for Pattern {
         if text.matches(ADDRESS).count() > 1 {
             return Err(format!("{ADDRESS} may stand only once"));
         }
+        if let Some(odd) = text.chars().find(|c| !c.is_ascii()) {
+            return Err(format!(
+                "the kernel writes ASCII, so {odd:?} would never fit; type it again, or put * in its place"
+            ));
+        }
         let part = |text: &str| {
             let (words, after) = text.split_once(ADDRESS).unzip();
             Part {

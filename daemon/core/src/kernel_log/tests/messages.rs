@@ -278,6 +278,10 @@ fn a_sites_message_that_cannot_work_is_refused_with_its_cause() {
             "only once",
         ),
         (
+            "a = { text = 'the device’s health is bad', response = 'warn' }",
+            "'’' would never fit",
+        ),
+        (
             "xid = { text = 'something long enough', response = 'warn' }",
             "another name",
         ),
