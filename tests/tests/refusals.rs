@@ -6,7 +6,10 @@ mod rig;
 
 use std::fs;
 
-use gpunode_core::{finding::Outcome, report::Verdict};
+use gpunode_core::{
+    finding::{Blame, Outcome},
+    report::Verdict,
+};
 use gpunode_sim::{
     cpu_device::DeviceFault::{self, CudaError, NoContext, Passing},
     stage::eventually,
@@ -118,6 +121,14 @@ fn an_mps_server_keeps_tests_off_only_while_it_has_clients_or_cannot_say() {
             "{clients}"
         );
     }
+}
+
+#[test]
+fn an_idle_mps_server_does_not_excuse_a_shared_gpu_that_refuses_work() {
+    let rig = planted(&[NoContext(46)]);
+    start_mps(&rig, "");
+    let report = rig.ctl(&["diag", "sm", "--json"]).exits(1).report();
+    assert_eq!(report.faults[0].blame, Blame::Driver);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::{path::PathBuf, thread, time::Duration};
 
 use gpunode_core::{
     burn::{Occupancy, Reading},
+    gpu::ComputeMode,
     run::Sample,
 };
 use nvml_wrapper::{
@@ -73,20 +74,17 @@ impl<'a> Sensors<'a> {
     pub(crate) fn occupancy(&self) -> Occupancy {
         let listed = |gpu: &Device<'_>| Some(gpu.running_compute_processes().ok()?.len());
         let used = |gpu: &Device<'_>| gpu.memory_info().map_or(0, |memory| memory.used);
+        let mode = |gpu: &Device<'_>| nvml::compute_mode(gpu).ok();
+        let mode = self.gpus.iter().filter_map(mode).max();
+        let mut processes = self.processes();
+        if mode != Some(ComputeMode::Default) {
+            // Here even an idle MPS server keeps others out.
+            processes = processes.max(self.gpus.iter().filter_map(listed).max());
+        }
         Occupancy {
-            // An idle MPS server counts here, since in exclusive mode it keeps others out.
-            processes: self
-                .gpus
-                .iter()
-                .filter_map(listed)
-                .max()
-                .max(self.processes()),
+            processes,
             used_bytes: self.gpus.iter().map(used).max().unwrap_or(0),
-            mode: self
-                .gpus
-                .iter()
-                .filter_map(|gpu| nvml::compute_mode(gpu).ok())
-                .max(),
+            mode,
         }
     }
 
@@ -100,7 +98,7 @@ impl<'a> Sensors<'a> {
 
     /// From each GPU to each other; empty unless NVML answers for all `count` of them.
     pub(crate) fn nvlinks(&self, count: usize) -> Vec<Vec<u32>> {
-        let row = |from| (self.gpus.iter().map(|to| nvml::nvlinks_between(from, to))).collect();
+        let row = |from| nvml::nvlinks_to_each(from, &self.gpus);
         let gpus = self.gpus.iter().filter(|_| self.gpus.len() == count);
         gpus.map(row).collect()
     }

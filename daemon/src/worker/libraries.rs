@@ -11,11 +11,15 @@ use std::{
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
-/// This process's search path with `first` before it, and without folders of stubs.
-pub(crate) fn library_path(first: Option<&Path>) -> (OsString, OsString) {
+/// This process's search path without folders of stubs. The folder of `library` goes first, so that
+/// it finds its companions in its own toolkit, and not in another that is on the path.
+pub(crate) fn library_path(library: Option<&Path>) -> (OsString, OsString) {
     let inherited = env::var_os(SEARCH_PATH).filter(|path| !path.is_empty());
     let inherited = inherited.iter().flat_map(env::split_paths);
-    let folders = first.map(PathBuf::from).into_iter();
+    let folders = library
+        .and_then(Path::parent)
+        .map(PathBuf::from)
+        .into_iter();
     let folders = folders.chain(inherited.filter(|folder| !holds_stubs(folder)));
     let folders = Vec::from_iter(folders.map(PathBuf::into_os_string));
     (SEARCH_PATH.into(), folders.join(":".as_ref()))

@@ -126,9 +126,9 @@ impl<'a> Grounds<'a> {
     }
 
     fn fault_reason(self) -> Option<String> {
-        let stories = self.faults.stories();
-        let real = (stories.iter()).find(|story| story.cause.source() != Source::Drill);
-        Some(real.or(stories.first())?.reason() + &more(stories.len()))
+        let groups = self.faults.cause_groups();
+        let real = (groups.iter()).find(|group| group.cause.source() != Source::Drill);
+        Some(real.or(groups.first())?.reason() + &more(groups.len()))
     }
 
     fn test_reason(self) -> Option<String> {

@@ -31,10 +31,10 @@ impl Occupancy {
     }
 }
 
-/// What `error`, which may mean busy, does mean. A GPU that still `takes_work` has only refused
+/// What `error`, which may mean busy, does mean. A GPU that still takes work has only refused
 /// what gpunode asked for, such as more host memory than the daemon may have.
-pub fn explain_refusal(error: &Halt, is_held: bool, takes_work: bool) -> Halt {
-    match (is_held, takes_work) {
+pub fn explain_refusal(error: &Halt, is_held: bool, may_take_work: bool) -> Halt {
+    match (is_held, may_take_work) {
         (true, _) => Halt::Busy(error.to_string()),
         (false, true) => Halt::Broken(format!("{error}, though no other process has the GPU")),
         (false, false) => Halt::Refused(error.to_string()),

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    causes::{self, Story},
+    causes::{self, CauseGroup},
     fault::{Fault, Source},
     settings::Settings,
 };
@@ -62,8 +62,8 @@ impl FaultBook {
     }
 
     /// One for each cause.
-    pub(crate) fn stories(&self) -> Vec<Story<'_>> {
-        causes::stories(&self.standing)
+    pub(crate) fn cause_groups(&self) -> Vec<CauseGroup<'_>> {
+        causes::cause_groups(&self.standing)
     }
 
     pub(crate) fn has_from(&self, source: Source) -> bool {

@@ -35,7 +35,7 @@ const CHECKS_IN_ORDER: &[CheckName] = {
 };
 
 /// A fault that follows from no other, and those that follow from it.
-pub(crate) struct Story<'a> {
+pub(crate) struct CauseGroup<'a> {
     pub cause: &'a Fault,
     pub consequences: Vec<&'a Fault>,
 }
@@ -54,7 +54,7 @@ enum Role {
 
 fn role(fault: &Fault) -> Role {
     match (fault.source(), fault.check()) {
-        (Source::KernelLog, _) if kernel_log::is_sites(fault.name()) => Role::Apart,
+        (Source::KernelLog, _) if kernel_log::is_site_message(fault.name()) => Role::Apart,
         (Source::KernelLog, _) if kernel_log::is_echo(fault.name()) => Role::Echo,
         (Source::KernelLog, _) => Role::Logged,
         (Source::Test, _) => Role::Test,
@@ -66,33 +66,33 @@ fn role(fault: &Fault) -> Role {
     }
 }
 
-/// `faults` and the stories are oldest first.
-pub(super) fn stories(faults: &[Fault]) -> Vec<Story<'_>> {
+/// `faults` and the groups are oldest first.
+pub(super) fn cause_groups(faults: &[Fault]) -> Vec<CauseGroup<'_>> {
     let mut ranked = Vec::from_iter(faults.iter().map(role).zip(0..));
     ranked.sort_unstable();
-    let mut stories: Vec<(usize, Story<'_>)> = Vec::new();
+    let mut groups: Vec<(usize, CauseGroup<'_>)> = Vec::new();
     let mut placed: Vec<(Role, &Fault, usize)> = Vec::new();
     for (role, index) in ranked {
         let fault: &Fault = &faults[index];
-        let found = placed.iter().find(|&&(causes_role, cause, story)| {
-            may_stand_under(fault, stories[story].1.cause)
+        let found = placed.iter().find(|&&(causes_role, cause, group)| {
+            may_stand_under(fault, groups[group].1.cause)
                 && explains((causes_role, cause), (role, fault))
         });
-        let story = found.map_or(stories.len(), |&(.., story)| story);
-        match stories.get_mut(story) {
-            Some((_, story)) => story.consequences.push(fault),
-            None => stories.push((
+        let group = found.map_or(groups.len(), |&(.., group)| group);
+        match groups.get_mut(group) {
+            Some((_, group)) => group.consequences.push(fault),
+            None => groups.push((
                 index,
-                Story {
+                CauseGroup {
                     cause: fault,
                     consequences: Vec::new(),
                 },
             )),
         }
-        placed.push((role, fault, story));
+        placed.push((role, fault, group));
     }
-    stories.sort_by_key(|(index, _)| *index);
-    stories.into_iter().map(|(_, story)| story).collect()
+    groups.sort_by_key(|(index, _)| *index);
+    groups.into_iter().map(|(_, group)| group).collect()
 }
 
 /// What waits for a person's decision is never tucked away under something that does not.
@@ -217,7 +217,7 @@ impl Pair<'_> {
     }
 }
 
-impl<'a> Story<'a> {
+impl<'a> CauseGroup<'a> {
     /// The fault whose advice stands for all: the cause, unless a consequence needs a reboot where
     /// it needs less, or has outlasted the reboot that it asked for.
     pub(crate) fn lead(&self) -> &'a Fault {

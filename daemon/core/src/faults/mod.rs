@@ -9,6 +9,6 @@ mod settings;
 mod tests;
 
 pub(crate) use book::{FaultBook, Sighting};
-pub(crate) use causes::Story;
+pub(crate) use causes::CauseGroup;
 pub(crate) use fault::{Fault, Latch, Source};
 pub use settings::{Settings, WrongAnswer};

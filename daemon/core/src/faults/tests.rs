@@ -63,6 +63,6 @@ fn a_fault_with_a_newer_releases_words_waits_for_an_operator_and_is_stored_as_it
         newer.all()[0].latch(&Settings::default()),
         Some(Latch::Rule)
     );
-    assert_eq!(newer.stories()[0].reason(), "memory power-cycle");
+    assert_eq!(newer.cause_groups()[0].reason(), "memory power-cycle");
     assert_eq!(newer.to_record(), record);
 }

@@ -122,14 +122,14 @@ pub(crate) fn is_echo(name: &str) -> bool {
     echoes.any(|(topic, _)| topic.fault_name() == name)
 }
 
-pub(crate) fn is_sites(fault_name: &str) -> bool {
+pub(crate) fn is_site_message(fault_name: &str) -> bool {
     fault_name.starts_with(SITES_PREFIX)
 }
 
 /// Whether a record's fault may be called `name`.
 pub(crate) fn names_a_fault(name: &str) -> bool {
     let kind = name.trim_end_matches(|c: char| c.is_ascii_digit()).parse();
-    is_sites(name) || kind.is_ok_and(|kind| entry(Topic::new(kind, None, None)).is_some())
+    is_site_message(name) || kind.is_ok_and(|kind| entry(Topic::new(kind, None, None)).is_some())
 }
 
 impl Topic {

@@ -156,8 +156,8 @@ impl Reader {
         let ended = self.end_message();
         let field = firmware::field(message);
         let completes = field.and_then(|field| self.firmware.take(line.host, field));
-        let is_sites = || record::by_text(message, self.settings.patterns()).is_some();
-        if record::is_candidate(message) || completes.is_some() || is_sites() {
+        let is_site_message = || record::by_text(message, self.settings.patterns()).is_some();
+        if record::is_candidate(message) || completes.is_some() || is_site_message() {
             self.hold(number, line, message, count);
             self.held.completes = completes;
         } else {

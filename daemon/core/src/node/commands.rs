@@ -151,10 +151,10 @@ impl State {
 
     /// Those of the fault whose id `is_named`, but for any whose check still fails.
     fn consequences_to_clear(&self, is_named: impl Fn(&str) -> bool) -> Vec<Fault> {
-        let stories = self.faults.stories().into_iter();
-        let named = stories.filter(|story| is_named(&story.cause.id()));
+        let groups = self.faults.cause_groups().into_iter();
+        let named = groups.filter(|group| is_named(&group.cause.id()));
         named
-            .flat_map(|story| story.consequences)
+            .flat_map(|group| group.consequences)
             .filter(|&effect| self.comes_straight_back(|fault| fault == effect).is_none())
             .cloned()
             .collect()

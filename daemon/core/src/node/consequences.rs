@@ -55,9 +55,9 @@ impl State {
         };
         let fault = fault.clone();
         let Advice { blame, action, .. } = fault.advice();
-        let stories = self.faults.stories();
-        let next = match (stories.iter()).find(|story| story.consequences.contains(&&fault)) {
-            Some(story) => format!("it follows from {}", story.cause.id()),
+        let groups = self.faults.cause_groups();
+        let next = match (groups.iter()).find(|group| group.consequences.contains(&&fault)) {
+            Some(group) => format!("it follows from {}", group.cause.id()),
             None => format!("next: {action}{would}"),
         };
         let message = format!("{}: {} ({blame}); {next}", fault.id(), check.detail);

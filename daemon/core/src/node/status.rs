@@ -44,9 +44,9 @@ impl State {
                 .collect(),
             faults: self
                 .faults
-                .stories()
+                .cause_groups()
                 .iter()
-                .map(|story| words.fault(story))
+                .map(|group| words.fault(group))
                 .collect(),
             owed: self
                 .owed

@@ -4,7 +4,7 @@ use crate::{
     admission::{DebtStanding, Grounds},
     catalogue::{Remedy, SelfCheck, Test},
     config::Config,
-    faults::{Fault, Latch, Source, Story},
+    faults::{CauseGroup, Fault, Latch, Source},
     finding::{Check, Clears, Outcome},
     gpu::Gpu,
     latest_results::LatestResults,
@@ -24,8 +24,8 @@ pub(super) struct Wording<'a> {
 }
 
 impl Wording<'_> {
-    pub(super) fn fault(&self, story: &Story<'_>) -> FaultReport {
-        let (fault, lead) = (story.cause, story.lead());
+    pub(super) fn fault(&self, group: &CauseGroup<'_>) -> FaultReport {
+        let (fault, lead) = (group.cause, group.lead());
         let ends_last = match (fault.latch(&self.config.faults), &lead.advice().clears) {
             (None, Clears::Reboot { .. }) => lead,
             _ => fault,
@@ -44,10 +44,10 @@ impl Wording<'_> {
             subject: fault.subject().clone(),
             summary: format!("{}{repeats}", fault.summary()),
             blame: fault.advice().blame,
-            remedy: story.remedy().to_owned(),
+            remedy: group.remedy().to_owned(),
             action: self.next_for_fault(lead),
             clears: self.clears(ends_last),
-            consequences: story.consequences.iter().map(consequence).collect(),
+            consequences: group.consequences.iter().map(consequence).collect(),
             since: Some(fault.since()),
             drill: fault.source() == Source::Drill,
         }

@@ -87,7 +87,7 @@ impl Task for Burn {
 
         let before = sensors.occupancy();
         let open = || {
-            if sensors.processes() > Some(0) {
+            if before.processes > Some(0) {
                 return Err(taken());
             }
             let lock = self
@@ -120,13 +120,10 @@ impl Task for Burn {
             }),
             Err(mut halt) => {
                 if halt.may_mean_busy() {
+                    let is_held = before.is_held() || sensors.is_held();
                     // Of several GPUs, there is no telling which one refused.
-                    let is_one_of_several = self.gpus.len() > 1;
-                    halt = explain_refusal(
-                        &halt,
-                        before.is_held() || sensors.is_held(),
-                        is_one_of_several,
-                    );
+                    let may_take_work = self.gpus.len() > 1;
+                    halt = explain_refusal(&halt, is_held, may_take_work);
                 }
                 link.send(&Update::Measured(Box::new(Measurement {
                     halt: Some(halt),

@@ -1,9 +1,8 @@
 //! Has one toolkit compile the probes for one route and architecture.
 
 use std::{
-    ffi::OsString,
     fs, io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -11,12 +10,12 @@ use gpunode_core::toolchain::{Cause, Failure, Method, Obstacle, Stage};
 use gpunode_kernels::toolchain::{nvrtc, source};
 use serde::{Deserialize, Serialize};
 
-use crate::testing::scratch;
 use crate::{
     Context, Stop,
     os::command,
     platform::Platform,
-    worker::{Account, Ending, Launch, Link, Task, supervise},
+    testing::scratch,
+    worker::{Account, Ending, Launch, Link, Task, library_path, supervise},
 };
 
 /// Lets a worker end its compiler and say so before it counts as hung itself.
@@ -66,7 +65,9 @@ impl Compile {
         let launch = Launch {
             lane: self.compiler.display().to_string(),
             silence: self.limit + WORKER_MARGIN,
-            environment: Vec::from_iter(self.is_nvrtc().then(|| library_path(&self.compiler))),
+            environment: Vec::from_iter(
+                self.is_nvrtc().then(|| library_path(Some(&self.compiler))),
+            ),
             account: Account::ordinary(None),
         };
         let mut answer = None;
@@ -130,11 +131,6 @@ pub(super) fn nvcc_options(method: Method, architecture: u32) -> Vec<String> {
     let mut options = vec![format!("-arch={target}_{architecture}")];
     options.extend(method.is_debug().then(|| "-G".to_owned()));
     options
-}
-
-/// Makes `library` find its companions in its own toolkit, and not in another that is on the path.
-pub(super) fn library_path(library: &Path) -> (OsString, OsString) {
-    crate::worker::library_path(library.parent())
 }
 
 fn refusal(log: &str) -> Failure {

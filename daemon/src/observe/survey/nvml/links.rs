@@ -138,22 +138,25 @@ fn nvlinks(device: &Device) -> Result<Vec<Link>, NvmlError> {
     }
 }
 
-/// How many links join `from` and `to`, directly or through switches; 0 if NVML does not say.
-pub(crate) fn nvlinks_between(from: &Device, to: &Device) -> u32 {
+/// How many links join `from` and each of `gpus`, directly or through switches; 0 if NVML does not say.
+pub(crate) fn nvlinks_to_each(from: &Device, gpus: &[Device]) -> Vec<u32> {
     let to_switches = |device| {
         let field = (NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, 0);
         raw::sum_of_fields(device, [field]).unwrap_or(0) as u32
     };
-    let direct = || {
-        let goal: PciAddress = to.pci_info().ok()?.bus_id.parse().ok()?;
-        let leads_there = |link: &Link| {
-            let remote = from.link_wrapper_for(link.number).remote_pci_info();
-            link.is_up && remote.is_ok_and(|remote| remote.bus_id.parse() == Ok(goal))
-        };
-        Some(nvlinks(from).ok()?.into_iter().filter(leads_there).count() as u32)
+    let far_end = |link: Link| -> Option<PciAddress> {
+        let remote = from.link_wrapper_for(link.number).remote_pci_info();
+        remote.ok().filter(|_| link.is_up)?.bus_id.parse().ok()
     };
-    match to_switches(from).min(to_switches(to)) {
-        0 => direct().unwrap_or(0),
+    let far_ends = Vec::from_iter(nvlinks(from).into_iter().flatten().filter_map(far_end));
+    let direct = |to: &Device| {
+        let goal: PciAddress = to.pci_info().ok()?.bus_id.parse().ok()?;
+        Some(far_ends.iter().filter(|&&end| end == goal).count() as u32)
+    };
+    let switched = to_switches(from);
+    let count = |to| match switched.min(to_switches(to)) {
+        0 => direct(to).unwrap_or(0),
         links => links,
-    }
+    };
+    gpus.iter().map(count).collect()
 }

@@ -15,7 +15,7 @@ use gpunode_core::{
     pci::PciAddress,
     rules::survey::{ComputeMode, GpuFailure, GpuSurvey, Mode, Reading, RemappedRows},
 };
-pub(crate) use links::nvlinks_between;
+pub(crate) use links::nvlinks_to_each;
 use nvml_wrapper::{
     Device, Nvml,
     enum_wrappers::device::{
