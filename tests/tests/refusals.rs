@@ -103,6 +103,8 @@ fn start_mps(rig: &Rig, clients: &str) {
         .node
         .start_process("nvidia-cuda-mps-server", &[])
         .unwrap();
+    // NVML may be asked as an ordinary user, who cannot see root's executables.
+    rig.node.remove(&format!("/proc/{server}/exe")).unwrap();
     rig.node
         .set_reading(1, "compute-processes", server)
         .unwrap();

@@ -11,16 +11,21 @@ use gpunode_core::text::one_line;
 
 use super::files;
 
-/// Every process's pid and name. The kernel cuts names to 15 bytes.
+/// Every process's pid and name.
 pub(crate) fn all(proc: &Path) -> impl Iterator<Item = (u32, String)> {
     files::names(proc).into_iter().filter_map(move |entry| {
         let pid = entry.parse().ok()?;
-        // One read and no stat: every poll does this for every process.
-        let mut name = [0; 64];
-        let mut file = fs::File::open(proc.join(entry).join("comm")).ok()?;
-        let length = file.read(&mut name).ok()?;
-        Some((pid, one_line(&String::from_utf8_lossy(&name[..length]))))
+        Some((pid, name(proc, pid)?))
     })
+}
+
+/// The kernel cuts it to 15 bytes.
+pub(super) fn name(proc: &Path, pid: u32) -> Option<String> {
+    // One read and no stat: every poll does this for every process.
+    let mut name = [0; 64];
+    let mut file = fs::File::open(proc.join(format!("{pid}/comm"))).ok()?;
+    let length = file.read(&mut name).ok()?;
+    Some(one_line(&String::from_utf8_lossy(&name[..length])))
 }
 
 /// The device that a path in /proc names, if it is NVIDIA's or a DRM one.

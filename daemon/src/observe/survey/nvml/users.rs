@@ -6,14 +6,14 @@ use nvml_wrapper::{Device, error::NvmlError};
 
 use crate::observe::survey::processes;
 
-const MPS_SERVER: &str = "nvidia-cuda-mps-server";
+/// `nvidia-cuda-mps-server` as the kernel cuts it. Unlike its executable, any user may see this name.
+const MPS_SERVER: &str = "nvidia-cuda-mps";
 
 /// Their pids. An MPS server stays on the GPU between jobs, so its clients count in its place.
 pub(crate) fn computing(device: &Device, proc: &Path) -> Result<Vec<u32>, NvmlError> {
     let listed = device.running_compute_processes()?;
     let mut pids = Vec::from_iter(listed.iter().map(|process| process.pid));
-    let is_server =
-        |pid: &u32| processes::program(&proc.join(pid.to_string())).as_deref() == Some(MPS_SERVER);
+    let is_server = |&pid: &u32| processes::name(proc, pid).as_deref() == Some(MPS_SERVER);
     if pids.iter().any(is_server)
         && let Ok(clients) = device.mps_running_compute_processes()
     {
