@@ -55,7 +55,7 @@ fn a_gpu_that_falls_off_the_bus_is_one_fault_with_one_remedy() {
         format!("xid79 {} reboot", SimNode::pci(1).slot())
     );
     rig.ctl(&["status"]).says(&format!(
-        "hence:  {}: the card has fallen off the bus",
+        "also:   {}: the card has fallen off the bus",
         all[2]
     ));
 

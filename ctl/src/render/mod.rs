@@ -2,6 +2,7 @@
 
 pub(crate) mod claims;
 pub(crate) mod comparison;
+pub(crate) mod findings;
 pub(crate) mod html;
 pub(crate) mod inventory;
 mod owed;

@@ -10,37 +10,29 @@ use gpunode_core::{
     text::counted,
 };
 
-use super::{heading, status, table, toolchain};
+use super::{findings, heading, table, toolchain};
 
 pub(crate) fn check(report: &Report) -> String {
-    format!(
-        "{}\n{}",
-        verdict(report),
-        checks(report, &report.checks.iter().collect::<Vec<_>>())
-    )
+    format!("{}\n{}", verdict(report), checks(report))
 }
 
 pub(crate) fn diag(report: &Report) -> String {
-    let concerns: Vec<&Check> = report
-        .checks
-        .iter()
-        .filter(|check| check.outcome > Outcome::Pass)
-        .collect();
     let replays = report
         .tests
         .iter()
         .filter(|test| test.outcome == Outcome::Fail)
         .filter_map(|test| test.replay.as_ref());
+    let verdict = verdict(report);
+    let tests = tests(report, &verdict);
     let sections = [
-        verdict(report),
-        tests(report),
+        verdict,
+        tests,
         toolchain::text(&report.tests),
         report
             .tests
             .iter()
             .map(|test| shmoo(report, test))
             .collect(),
-        checks(report, &concerns),
         replays
             .map(|command| format!("replay: {command}\n"))
             .collect(),
@@ -58,11 +50,12 @@ fn verdict(report: &Report) -> String {
         report.node,
         report.verdict.word().to_uppercase(),
         report.reason,
-        status::faults(report)
+        findings::all(report)
     )
 }
 
-fn tests(report: &Report) -> String {
+/// Evidence that is `above` already is not repeated.
+fn tests(report: &Report, above: &str) -> String {
     if report.tests.is_empty() {
         return String::new();
     }
@@ -72,7 +65,10 @@ fn tests(report: &Report) -> String {
             .as_ref()
             .map(|instance| format!("{instance}: "))
             .unwrap_or_default();
-        let detail = format!("{instance}{}", test.detail);
+        let detail = match test.outcome > Outcome::Pass && above.contains(&test.detail) {
+            true => format!("{instance}see above"),
+            false => format!("{instance}{}", test.detail),
+        };
         vec![
             place(report, &test.subject),
             test.name.to_string(),
@@ -113,9 +109,9 @@ fn shmoo(report: &Report, test: &TestResult) -> String {
 }
 
 /// GPUs with the same good result share a row.
-fn checks(report: &Report, checks: &[&Check]) -> String {
+fn checks(report: &Report) -> String {
     let mut groups: Vec<Vec<&Check>> = Vec::new();
-    for &check in checks {
+    for check in &report.checks {
         let alike = |other: &Check| {
             other.name == check.name
                 && other.outcome == check.outcome

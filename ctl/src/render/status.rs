@@ -1,15 +1,15 @@
 //! `status`: the verdict, then the reasons, then a row for each GPU.
 
 use gpunode_core::{
-    catalogue::SelfCheck,
-    finding::{Outcome, Subject},
+    catalogue::{CheckName, SelfCheck},
+    finding::{Check, Outcome},
     gpu::Gpu,
-    report::{ConsequenceReport, DrainedBy, FaultReport, Hold, Report, Verdict},
+    report::{Concern, DrainedBy, FaultReport, Hold, Report, Verdict},
     scheduler::View,
     text::counted,
 };
 
-use super::{Clock, claims, heading, reading, table};
+use super::{Clock, claims, findings, heading, reading, table};
 
 pub(crate) fn full(report: &Report, clock: &Clock) -> String {
     let mut text = summary(report, clock);
@@ -64,8 +64,7 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     if report.drained_by == [DrainedBy::Test] {
         reasons += &format!("  {}\n", report.reason);
     }
-    reasons += &faults(report);
-    reasons += &concerns(report);
+    reasons += &findings::all(report);
     if reasons.is_empty() && report.verdict != Verdict::Healthy {
         reasons = format!("  {}\n", report.reason);
     }
@@ -84,7 +83,7 @@ pub(crate) fn brief(report: &Report) -> String {
         .map(|hold| hold.reason.clone())
         .collect();
     causes.extend(report.faults.iter().map(|fault| fault.id.clone()));
-    for (outcome, name, ..) in complaints(report) {
+    for Concern { outcome, name, .. } in report.concerns() {
         let cause = format!("{name} {outcome}");
         if !causes.contains(&cause) {
             causes.push(cause);
@@ -121,101 +120,6 @@ fn drainers(report: &Report) -> Vec<&str> {
     names
 }
 
-pub(crate) fn faults(report: &Report) -> String {
-    let block = |fault: &FaultReport| {
-        let FaultReport {
-            id,
-            summary,
-            blame,
-            action,
-            clears,
-            consequences,
-            ..
-        } = fault;
-        let effect = |effect: &ConsequenceReport| {
-            format!("      hence:  {}: {}\n", effect.id, effect.summary)
-        };
-        let effects = String::from_iter(consequences.iter().map(effect));
-        format!(
-            "    {summary} ({blame})\n{effects}      next:   {action}\n      clears: {clears}\n      id:     {id}\n"
-        )
-    };
-    let groups = report
-        .faults
-        .chunk_by(|one, next| one.subject == next.subject);
-    groups
-        .map(|group| {
-            format!(
-                "  {}\n{}",
-                identity(report, &group[0].subject),
-                group.iter().map(block).collect::<String>()
-            )
-        })
-        .collect()
-}
-
-fn identity(report: &Report, subject: &Subject) -> String {
-    let uuid = subject
-        .gpu
-        .as_ref()
-        .map(|uuid| format!("  {uuid}"))
-        .unwrap_or_default();
-    match (
-        report.gpus.iter().find(|gpu| gpu.subject().is(subject)),
-        subject.pci,
-    ) {
-        (Some(gpu), _) => {
-            let serial = gpu
-                .serial
-                .as_ref()
-                .map(|serial| format!("  serial {serial}"))
-                .unwrap_or_default();
-            format!("GPU {}  {}{uuid}{serial}", gpu.index, gpu.pci)
-        }
-        (None, Some(pci)) => format!("{pci}{uuid}"),
-        (None, None) => "node".into(),
-    }
-}
-
-/// The checks and tests that are not content, less those that a fault speaks for.
-fn complaints(report: &Report) -> impl Iterator<Item = (Outcome, &str, &Subject, &str)> {
-    let checks = report.checks.iter().map(|check| {
-        (
-            check.outcome,
-            check.name.as_str(),
-            &check.subject,
-            check.detail.as_str(),
-            &check.advice,
-        )
-    });
-    let tests = report.tests.iter().map(|test| {
-        (
-            test.outcome,
-            test.name.word(),
-            &test.subject,
-            test.detail.as_str(),
-            &test.advice,
-        )
-    });
-    checks
-        .chain(tests)
-        .filter(|(outcome, .., advice)| {
-            *outcome > Outcome::Pass && !(*outcome == Outcome::Fail && advice.is_some())
-        })
-        .map(|(outcome, name, subject, detail, _)| (outcome, name, subject, detail))
-}
-
-fn concerns(report: &Report) -> String {
-    let line = |(outcome, name, subject, detail): (Outcome, &str, &Subject, &str)| {
-        let place = subject
-            .pci
-            .map(|pci| format!(" on {pci}"))
-            .unwrap_or_default();
-        format!("  {outcome}: {name}{place}: {detail}\n")
-    };
-    complaints(report).map(line).collect()
-}
-
 fn scheduler(view: &View) -> String {
     let reason = view
         .reason
@@ -245,12 +149,22 @@ fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
         let mut effects = fault.consequences.iter();
         fault.subject.is(&subject) || effects.any(|effect| effect.subject.is(&subject))
     };
+    // While the driver is down, there is no telling whether the card is there.
+    let is_unseen = |check: &Check| {
+        (check.entry(), check.outcome) == (Some(CheckName::Gpu), Outcome::Skipped)
+            && check.subject.is(&subject)
+    };
     let state =
-        if !gpu.present {
+        if !gpu.present && report.checks.iter().any(is_unseen) {
+            "unknown"
+        } else if !gpu.present {
             "MISSING"
         } else if report.faults.iter().any(is_hit_by) {
             "FAULT"
-        } else if complaints(report).any(|(_, _, about, _)| about.is(&subject)) {
+        } else if report
+            .concerns()
+            .any(|concern| concern.subject.is(&subject))
+        {
             "warn"
         } else if report.checks.iter().any(|check| {
             check.self_check() == Some(SelfCheck::Suspect) && check.subject.is(&subject)

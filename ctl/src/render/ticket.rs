@@ -9,7 +9,7 @@ use gpunode_core::{
 };
 use gpunoded::modes::bundle::{Bundle, Card, Part};
 
-use super::{reading, status, table};
+use super::{findings, reading, table};
 
 const LAST_EVENTS: usize = 10;
 
@@ -36,7 +36,7 @@ pub(crate) fn summary(bundle: &Bundle) -> String {
         report.verdict.word().to_uppercase(),
         report.reason,
         bundle.report_source,
-        status::faults(report)
+        findings::faults(report)
     );
     let host = bundle.host.iter().map(|(name, value)| (*name, value));
     let versions = (report.versions.iter()).map(|(name, value)| (name.as_str(), value));

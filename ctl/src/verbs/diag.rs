@@ -113,12 +113,12 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let report = match route {
         Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.run(id)?, || {
-                format!("run {id} is under way in the daemon; gpunodectl diag --attach follows it")
+                "the daemon is testing; gpunodectl diag --attach follows it".into()
             })?;
             return Ok(Exit::Done);
         }
         Route::Daemon(client, id) => {
-            remark(&format!("Testing through the daemon, as run {id}."));
+            remark("Testing through the daemon.");
             follow(&client, id, &stop, !arguments.attach)?
         }
         Route::Alone { why } => {
@@ -186,7 +186,7 @@ fn follow(client: &Client, id: u64, stop: &Stop, own: bool) -> Result<Report> {
         }
         advance(&bar, status.done, &status.doing);
         if stop.requested() && !own {
-            return Err(Exit::Unknown.because(format!("detached; run {id} goes on")));
+            return Err(Exit::Unknown.because("detached; the run goes on"));
         }
         if stop.requested() && !cancelled {
             // It is refused only if the run has just ended.

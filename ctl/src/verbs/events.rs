@@ -102,7 +102,9 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
             print_line(&if session.json {
                 as_json(entry)?
             } else {
-                line(entry, &clock)
+                crate::render::wrap::for_stdout(line(entry, &clock))
+                    .trim_end()
+                    .to_owned()
             })?;
         }
         match page.pop() {

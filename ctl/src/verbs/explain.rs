@@ -36,7 +36,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let (mut value, mut text) = general.unwrap_or((json!({"kind": "fault"}), String::new()));
     if let Some(report) = standing {
         value["fault"] = json!(report.faults[0]);
-        text += &format!("This fault stands:\n{}", render::status::faults(&report));
+        text += &format!("This fault stands:\n{}", render::findings::faults(&report));
     }
     session.show(&value, || text)?;
     Ok(Exit::Done)

@@ -122,10 +122,14 @@ fn write_incidents(
             (true, false) => "would drain",
             (false, _) => "would not drain",
         };
-        writeln!(output, "{}", place(episode))?;
-        writeln!(output, "  {}", one_line(&episode.summary(settings)))?;
-        writeln!(output, "  blame: {}; {effect}", rating.blame)?;
-        writeln!(output, "  next:  {}\n", one_line(&rating.action()))?;
+        let text = format!(
+            "{}\n  {}\n  blame: {}; {effect}\n  next:  {}\n",
+            place(episode),
+            one_line(&episode.summary(settings)),
+            rating.blame,
+            one_line(&rating.action())
+        );
+        writeln!(output, "{}", crate::render::wrap::for_stdout(text))?;
     }
     Ok(())
 }

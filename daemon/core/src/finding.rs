@@ -11,6 +11,9 @@ use crate::{
     time::Period,
 };
 
+/// The meaning of a wrong answer, whichever test finds it.
+pub(crate) const WRONG_ANSWERS: &str = "the GPU computes wrong answers";
+
 words! {
     /// In rising order of concern.
     pub enum Outcome {
@@ -181,6 +184,9 @@ pub struct Check {
     pub subject: Subject,
     pub outcome: Outcome,
     pub detail: String,
+    /// Where the name and the outcome do not say it; see [`Self::meaning`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meaning: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<Advice>,
     /// A warning that becomes a failure if the next polls show it too.
@@ -195,6 +201,7 @@ impl Check {
             subject,
             outcome,
             detail: one_line(detail.as_ref()),
+            meaning: None,
             advice: None,
             unconfirmed: false,
         }
@@ -207,6 +214,28 @@ impl Check {
 
     pub fn self_check(&self) -> Option<SelfCheck> {
         self.name.parse().ok()
+    }
+
+    /// What a bad outcome means, in a plain sentence that calls its subject "the GPU".
+    pub fn meaning(&self) -> String {
+        let name = &self.name;
+        match (&self.meaning, self.self_check(), self.entry(), self.outcome) {
+            (Some(meaning), ..) => meaning.clone(),
+            (_, Some(check), ..) => check.meaning().into(),
+            (.., Outcome::Unknown) => format!("gpunode could not make the {name} check"),
+            (_, _, Some(check), outcome) => {
+                (check.meaning(outcome == Outcome::Fail || self.unconfirmed)).into()
+            }
+            (.., Outcome::Fail) => format!("the {name} check fails"),
+            _ => format!("the {name} check warns"),
+        }
+    }
+
+    pub(crate) fn that_means(self, meaning: &str) -> Self {
+        Self {
+            meaning: Some(one_line(meaning)),
+            ..self
+        }
     }
 
     pub fn pass(name: &str, subject: Subject, detail: impl AsRef<str>) -> Self {

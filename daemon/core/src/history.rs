@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Subject;
+use crate::{finding::Subject, verdict::BOOT_TEST_PENDING};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -52,6 +52,11 @@ impl Entry {
             Some(Kind::Run) => "run",
             _ => &self.kind,
         }
+    }
+
+    /// Whether it is the drain with which every boot begins.
+    pub fn is_boot_drain(&self) -> bool {
+        self.kind() == Some(Kind::Drain) && self.message.ends_with(BOOT_TEST_PENDING)
     }
 
     /// The id of the fault that it opened or ended, with which its message starts.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalogue::Selection,
-    finding::{Blame, Check, Subject},
+    finding::{Blame, Check, Outcome, Subject},
     gpu::Gpu,
     run::TestResult,
     scheduler,
@@ -73,6 +73,62 @@ impl Report {
     pub fn scheduler_reason(&self) -> String {
         format!("gpunode: {}", self.reason)
     }
+
+    /// For a node that is neither healthy nor drained. Unlike the reason it has no readings, which
+    /// would make every poll a write to the scheduler.
+    pub fn scheduler_comment(&self) -> Option<String> {
+        if self.first_look_pending || matches!(self.verdict, Verdict::Healthy | Verdict::Drained) {
+            return None;
+        }
+        let is_blind = self.verdict == Verdict::Unknown;
+        let cause = (self.concerns())
+            .find(|concern| !self.would_drain && (!is_blind || concern.outcome == Outcome::Unknown))
+            .map_or(self.reason.clone(), |concern| {
+                format!(
+                    "{}: {}",
+                    concern.subject.label(concern.name),
+                    concern.meaning
+                )
+            });
+        Some(format!("gpunode: {}: {cause}", self.verdict))
+    }
+
+    pub fn concerns(&self) -> impl Iterator<Item = Concern<'_>> {
+        let is_concern = |outcome, has_advice: bool| match outcome {
+            Outcome::Skipped | Outcome::Pass => false,
+            Outcome::Warn | Outcome::Unknown => true,
+            Outcome::Fail => !has_advice,
+        };
+        let checks = (self.checks.iter())
+            .filter(move |check| is_concern(check.outcome, check.advice.is_some()))
+            .map(|check| Concern {
+                outcome: check.outcome,
+                name: &check.name,
+                subject: &check.subject,
+                meaning: check.meaning(),
+                detail: &check.detail,
+            });
+        let tests = (self.tests.iter())
+            .filter(move |test| is_concern(test.outcome, test.advice.is_some()))
+            .map(|test| Concern {
+                outcome: test.outcome,
+                name: test.name.word(),
+                subject: &test.subject,
+                meaning: test.meaning(),
+                detail: &test.detail,
+            });
+        checks.chain(tests)
+    }
+}
+
+/// A check or a test that is worse than a pass, but opens no fault.
+#[derive(Debug)]
+pub struct Concern<'a> {
+    pub outcome: Outcome,
+    pub name: &'a str,
+    pub subject: &'a Subject,
+    pub meaning: String,
+    pub detail: &'a str,
 }
 
 impl From<Report> for scheduler::Standing {
@@ -109,6 +165,9 @@ pub struct FaultReport {
     pub id: String,
     #[serde(flatten)]
     pub subject: Subject,
+    /// What is wrong, in a plain sentence. The summary has the evidence.
+    #[serde(default)]
+    pub meaning: String,
     pub summary: String,
     pub blame: Blame,
     /// The word that ends the scheduler's reason, such as `reboot`.

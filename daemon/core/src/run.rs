@@ -147,6 +147,9 @@ pub struct TestResult {
     pub instance: Option<String>,
     pub outcome: Outcome,
     pub detail: String,
+    /// Where the name and the outcome do not say it; see [`Self::meaning`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meaning: Option<String>,
     pub seconds: f64,
     /// Finite numbers only, since JSON has no others.
     #[serde(default)]
@@ -183,6 +186,7 @@ impl TestResult {
             instance: None,
             outcome,
             detail: one_line(detail.as_ref()),
+            meaning: None,
             seconds: 0.0,
             metrics: BTreeMap::new(),
             interrupted: false,
@@ -193,6 +197,21 @@ impl TestResult {
             evidence: BTreeMap::new(),
             series: Vec::new(),
             finished: None,
+        }
+    }
+
+    /// What a bad outcome means, in a plain sentence that calls its subject "the GPU".
+    pub fn meaning(&self) -> String {
+        let name = self.name;
+        let subject = match self.subject.pci {
+            Some(_) => "the GPU",
+            None => "the node",
+        };
+        match (&self.meaning, self.outcome) {
+            (Some(meaning), _) => format!("{meaning} ({name} test)"),
+            (None, Outcome::Fail) => format!("{subject} failed the {name} test"),
+            (None, Outcome::Unknown) => format!("{subject} has no result for the {name} test"),
+            (None, _) => format!("{subject} has a warning from the {name} test"),
         }
     }
 
@@ -213,12 +232,8 @@ impl TestResult {
             .advice
             .clone()
             .filter(|_| self.outcome == Outcome::Fail)?;
-        Some(Check::fail(
-            self.name.word(),
-            self.subject.clone(),
-            &self.detail,
-            advice,
-        ))
+        let check = Check::fail(self.name.word(), self.subject.clone(), &self.detail, advice);
+        Some(check.that_means(&self.meaning()))
     }
 
     pub fn interrupted(name: Test, subject: Subject, reason: impl AsRef<str>) -> Self {

@@ -20,3 +20,6 @@ words! {
         Test = "test",
     }
 }
+
+/// The reason of the drain with which every boot begins.
+pub(crate) const BOOT_TEST_PENDING: &str = "boot test pending";

@@ -42,6 +42,7 @@ pub(crate) fn log(entry: &Entry) {
     let gpu = entry.subject.gpu.as_deref();
     let message = &entry.message;
     match entry.kind() {
+        _ if entry.is_boot_drain() => info!(MESSAGE_ID = DRAIN_ID, "{message}"),
         Some(history::Kind::Drain) => warn!(MESSAGE_ID = DRAIN_ID, "{message}"),
         Some(history::Kind::Resume) => {
             info!(MESSAGE_ID = RESUME_ID, "no longer drained; {message}")

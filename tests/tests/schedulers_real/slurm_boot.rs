@@ -143,3 +143,31 @@ fn a_fault_that_a_requested_reboot_mends_returns_the_node() {
     start_slurmd(boot);
     cluster.wait_for_job(&cluster.submit("--gres=gpu:1", "true"), "COMPLETED");
 }
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_first_start_prints_no_error() {
+    let cluster = Cluster::new(1, "");
+    cluster.simulate_client();
+    cluster.set_up_link("");
+    cluster.drop_in("40-boot", BOOT_TEST).unwrap();
+    cluster.start_controller();
+    let _daemon = run_boot_test(&cluster);
+    cluster.start_slurmd();
+    let job = cluster.submit("--gres=gpu:1", "true");
+    cluster.wait_for_job(&job, "COMPLETED");
+
+    let log = cluster.daemon_log();
+    // The rig has no system bus.
+    let is_harmless = |line: &str| line.contains(" INFO ") || line.contains("system bus");
+    assert!(log.lines().all(is_harmless), "{log}");
+    assert_eq!(cluster.status().scheduler.unwrap().trouble, None);
+    let slurms = output_of("cat /var/log/slurm/slurm*.log").to_lowercase();
+    let is_ours = |line: &&str| {
+        ["prolog", "epilog", "health", "gpunode", "update"]
+            .iter()
+            .any(|word| line.contains(word))
+    };
+    let errors = slurms.lines().filter(|line| line.contains("error"));
+    assert_eq!(Vec::from_iter(errors.filter(is_ours)), [""; 0]);
+}

@@ -94,3 +94,34 @@ fn a_refusal_requeues_a_batch_job_and_ends_one_that_cannot_be_requeued() {
     cluster.wait_for_job(&usual, "PENDING");
     sh("test -e ran").exits(1);
 }
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_degraded_node_shows_in_the_comment_unless_that_is_someone_elses() {
+    let (cluster, _daemon) = Cluster::started(1);
+    let comment = || {
+        cluster.settled_state();
+        output_of("scontrol show node gn017 | sed -n 's/^ *Comment=//p'")
+    };
+    let set_persistence = |mode: u8, verdict| {
+        cluster
+            .node
+            .set_reading(0, "persistence-mode", mode)
+            .unwrap();
+        cluster.ctl(&["hook", "slurm-epilog"]).exits(0);
+        cluster.wait_for_verdict(verdict);
+    };
+    set_persistence(0, Verdict::Degraded);
+    let ours = "gpunode: degraded: persistence-mode 0000:19:00: the GPU is not in persistence mode";
+    assert_eq!(comment(), ours);
+    assert_eq!(cluster.calls("update"), 1);
+    assert!(cluster.settled_state().starts_with("idle|"));
+    set_persistence(1, Verdict::Healthy);
+    assert_eq!(comment(), "");
+
+    cluster.update("Comment='rack 4'");
+    set_persistence(0, Verdict::Degraded);
+    assert_eq!(comment(), "rack 4");
+    set_persistence(1, Verdict::Healthy);
+    assert_eq!(comment(), "rack 4");
+}

@@ -15,7 +15,7 @@ use super::{
     coverage, maps, moment, table, timeline, toolchain,
     unit::{Unit, place},
 };
-use crate::render::reading;
+use crate::render::{findings, reading};
 
 /// `remarks` follow the faults.
 pub(super) fn article(report: &Report, remarks: &Markup) -> Markup {
@@ -53,12 +53,13 @@ pub(super) fn article(report: &Report, remarks: &Markup) -> Markup {
 fn fault(report: &Report, fault: &FaultReport) -> Markup {
     html! {
         .fault {
-            h3 { (place(report, &fault.subject)) ": " (one_line(&fault.summary)) }
+            h3 { (one_line(&findings::fault_headline(report, fault))) }
             dl {
+                dt { "seen" } dd { (place(report, &fault.subject)) ": " (one_line(&fault.summary)) }
                 dt { "blames" } dd { (fault.blame) @if fault.drill { " (a drill)" } }
                 @if let Some(time) = fault.since { dt { "since" } dd { (moment(time)) } }
                 @for effect in &fault.consequences {
-                    dt { "hence" } dd { (one_line(&effect.id)) ": " (one_line(&effect.summary)) }
+                    dt { "also" } dd { (one_line(&effect.id)) ": " (one_line(&effect.summary)) }
                 }
                 dt { "next" } dd { (one_line(&fault.action)) }
                 dt { "clears" } dd { (one_line(&fault.clears)) }

@@ -19,7 +19,7 @@ use crate::{
     rules::Assessment,
     run::TestResult,
     text::{counted, shorten},
-    verdict::{DrainedBy, Verdict},
+    verdict::{BOOT_TEST_PENDING, DrainedBy, Verdict},
 };
 
 const REASON_LIMIT: usize = 200;
@@ -134,7 +134,7 @@ impl<'a> Grounds<'a> {
     fn test_reason(self) -> Option<String> {
         let first = self.awaited().min_by_key(|debt| !debt.cause().is_boot());
         match first.map(Debt::cause) {
-            Some(Cause::Boot(_)) => Some("boot test pending".into()),
+            Some(Cause::Boot(_)) => Some(BOOT_TEST_PENDING.into()),
             Some(cause) => Some(format!("test pending {cause}")),
             None => self.overdue.map(|name| format!("overdue test {name}")),
         }

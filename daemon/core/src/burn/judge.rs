@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{Halt, LeftOut, Measurement, Step, Telemetry};
 use crate::{
-    catalogue::{Remedy, Selection, Test},
+    catalogue::{CheckName, Remedy, Selection, Test},
     evidence::Evidence,
-    finding::{Advice, Blame, Clears, Outcome},
+    finding::{Advice, Blame, Clears, Outcome, WRONG_ANSWERS},
     run::{Target, TestResult},
     text::{counted, one_line},
     time::Period,
@@ -66,7 +66,7 @@ pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
         Some(halt) if halt.is_fault() => {
             let detail = format!("{halt}; {}", run.recurrence.in_words());
             let advice = advise(halt, run.recurrence, &result);
-            fail(&mut result, &detail, advice);
+            fail(&mut result, meaning(halt, run.step.test), &detail, advice);
             keep_evidence(&mut result, run);
             return result;
         }
@@ -91,6 +91,7 @@ pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
         }
         None if !measurement.missed.is_empty() => {
             result.outcome = Outcome::Fail;
+            result.meaning = Some("the GPU could give wrong answers unnoticed".into());
             result.detail = format!(
                 "the checks missed {}, first {}: do not trust a pass on this GPU",
                 counted(measurement.missed.len(), "planted error"),
@@ -107,7 +108,8 @@ pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
         );
         let action = "reset the GPU (nvidia-smi -r) so that it remaps the memory, then test again";
         let advice = Advice::new(Blame::Hardware, Remedy::Reset, action, retest(&result));
-        fail(&mut result, &detail, advice);
+        let meaning = CheckName::EccUncorrected.meaning(true);
+        fail(&mut result, meaning, &detail, advice);
         keep_evidence(&mut result, run);
     }
     result
@@ -180,7 +182,8 @@ fn replay(target: Target<'_>, run: &StepRun) -> String {
     command
 }
 
-pub(super) fn fail(result: &mut TestResult, detail: &str, advice: Advice) {
+pub(super) fn fail(result: &mut TestResult, meaning: &str, detail: &str, advice: Advice) {
+    result.meaning = Some(meaning.into());
     result.outcome = Outcome::Fail;
     result.interrupted = false;
     result.detail = one_line(detail);
@@ -205,6 +208,25 @@ pub(super) fn retest(result: &TestResult) -> Clears {
         test: Selection::Test(result.name),
         at_least: (result.seconds > 1.0 && !has_own_length)
             .then(|| Period::seconds(result.seconds.ceil() as u64)),
+    }
+}
+
+/// What a `halt` that is a fault means.
+fn meaning(halt: &Halt, test: Test) -> &'static str {
+    match (halt, test) {
+        (Halt::Mismatch(_), Test::Memory) => "the GPU reads wrong data from its memory",
+        (Halt::Mismatch(_), Test::Pcie | Test::Peer) => "the GPU corrupts data in copies",
+        (Halt::Mismatch(_), _) => WRONG_ANSWERS,
+        (Halt::Hung(_) | Halt::Stuck(_), _) => "the GPU hangs",
+        (Halt::Refused(_), _) => "the GPU refuses work",
+        (
+            Halt::Cuda {
+                code: Halt::LAUNCH_TIMEOUT,
+                ..
+            },
+            _,
+        ) => "the GPU has a watchdog that ends long kernels",
+        _ => "the GPU crashes under load",
     }
 }
 
@@ -260,17 +282,17 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
         let detail = format!("hardware slowdown for {seconds:.0} s; {}", result.detail);
         let action = "check the GPU's cooling, its power cables and the node's power supplies";
         let advice = Advice::new(Blame::Hardware, Remedy::Inspect, action, retest(result));
-        return fail(result, &detail, advice);
+        return fail(result, CheckName::Slowdown.meaning(true), &detail, advice);
     }
-    let mut warnings = Vec::from_iter(run.measurement.left_out.iter().map(LeftOut::to_string));
+    let left_out = |family: &LeftOut| ("the GPU was not fully tested", family.to_string());
+    let mut warnings = Vec::from_iter(run.measurement.left_out.iter().map(left_out));
     let shows_the_cooling = !result.name.entry().makes_hot_spots;
     if let Some(seconds) = telemetry
         .lasting_thermal_slowdown()
         .filter(|_| shows_the_cooling)
     {
-        warnings.push(format!(
-            "thermal slowdown for {seconds:.0} s: check the cooling"
-        ));
+        let detail = format!("thermal slowdown for {seconds:.0} s: check the cooling");
+        warnings.push((CheckName::Temperature.meaning(false), detail));
     }
     if result.name == Test::Pcie {
         if let Some(((generation, most_generation), (width, most_width))) = telemetry.best_link() {
@@ -279,19 +301,29 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
                 .insert("pcie_generation".into(), generation.into());
             result.metrics.insert("pcie_width".into(), width.into());
             if generation < most_generation || width < most_width {
-                warnings.push(format!(
+                let detail = format!(
                     "the link runs at Gen{generation} x{width} under load, not Gen{most_generation} x{most_width}: reseat the card unless its slot is built so"
-                ));
+                );
+                warnings.push((CheckName::PcieSpeed.meaning(false), detail));
             }
         }
         if let replays @ MANY_REPLAYS.. = telemetry.new_replays() {
-            warnings.push(format!("{replays} PCIe replays: reseat the card"));
+            let detail = format!("{replays} PCIe replays: reseat the card");
+            warnings.push((CheckName::PcieReplays.meaning(false), detail));
         }
     }
-    if !warnings.is_empty() {
-        result.outcome = Outcome::Warn;
-        result.detail = format!("{}; {}", warnings.join("; "), result.detail);
+    for (meaning, detail) in warnings.iter().rev() {
+        warn(result, meaning, detail);
     }
+}
+
+/// Puts `detail` first. An outcome that is already worse keeps its meaning.
+pub(super) fn warn(result: &mut TestResult, meaning: &str, detail: &str) {
+    if result.outcome <= Outcome::Warn {
+        result.outcome = Outcome::Warn;
+        result.meaning = Some(meaning.into());
+    }
+    result.detail = format!("{detail}; {}", result.detail);
 }
 
 #[cfg(test)]

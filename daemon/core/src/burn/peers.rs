@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     Halt, Measurement, PeerCopy, StepRun,
-    judge::{fail, judge, retest},
+    judge::{fail, judge, retest, warn},
     telemetry::median,
 };
 use crate::{
@@ -117,7 +117,7 @@ impl Paths<'_> {
                 part: Some(Part::Nvlink),
                 ..Advice::new(Blame::Driver, Remedy::Inspect, action, retest(result))
             };
-            return fail(result, &detail, advice);
+            return fail(result, "the GPU does not use its NVLinks", &detail, advice);
         }
         let per_link = |copy: &PeerCopy| {
             let links = self.nvlinks(copy);
@@ -129,14 +129,13 @@ impl Paths<'_> {
         };
         let is_slow = |copy: &PeerCopy| per_link(copy).is_some_and(|own| own < LEAST_SHARE * usual);
         if let Some(copy) = self.blaming(place, is_slow) {
-            result.outcome = Outcome::Warn;
-            result.detail = format!(
-                "slow: the {} runs at {:.0} GB/s, where other NVLink paths give {:.0}; {}",
+            let detail = format!(
+                "slow: the {} runs at {:.0} GB/s, where other NVLink paths give {:.0}",
                 self.name(copy),
                 gb_per_s(copy),
                 usual * f64::from(self.nvlinks(copy)),
-                result.detail
             );
+            warn(result, "the GPU has a slow NVLink path", &detail);
         }
     }
 }

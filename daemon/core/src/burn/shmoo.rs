@@ -102,6 +102,7 @@ pub fn judge_shmoo(target: Target<'_>, points: &[(Clocks, TestResult)]) -> TestR
             let at = format!("at SM {sm_mhz} MHz and memory {memory_mhz} MHz");
             let detail = format!("{at}: {}", found.detail);
             TestResult {
+                meaning: found.meaning.clone(),
                 interrupted: found.interrupted,
                 evidence: found.evidence.clone(),
                 // Only an operator can start the test that would clear it.

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::{
     Settings,
-    judge::retest,
+    judge::{retest, warn},
     telemetry::{POWER_LIMIT, median},
 };
 use crate::{
@@ -32,6 +32,7 @@ impl Slowness {
         result.facts.slow = true;
         if self.severe && confirmed {
             result.outcome = Outcome::Fail;
+            result.meaning = Some("the GPU is much too slow".into());
             result.detail = format!("{}, and again in a rerun; {}", self.detail, result.detail);
             let advice = Advice::new(
                 Blame::Hardware,
@@ -45,8 +46,7 @@ impl Slowness {
                 ..advice
             });
         } else {
-            result.outcome = result.outcome.max(Outcome::Warn);
-            result.detail = format!("{}; {}", self.detail, result.detail);
+            warn(result, "the GPU is slow", &self.detail);
         }
     }
 }

@@ -7,6 +7,7 @@ mod remedy;
 mod selection;
 mod test;
 
+pub(crate) use check::HOST_DOWN;
 pub use check::{CheckName, SelfCheck, host_down_id};
 pub use own_name::OwnName;
 pub use part::Part;

@@ -83,6 +83,7 @@ impl FaultBook {
             self.standing.push(Fault {
                 name: check.name.clone(),
                 subject: check.subject.clone(),
+                meaning: Some(check.meaning()),
                 summary: check.detail.clone(),
                 advice: advice.clone(),
                 source: seen.source,

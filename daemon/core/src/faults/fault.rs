@@ -28,6 +28,8 @@ words! {
 pub(crate) struct Fault {
     pub(super) name: String,
     pub(super) subject: Subject,
+    /// `None` for a fault that a release without meanings stored.
+    pub(super) meaning: Option<String>,
     pub(super) summary: String,
     pub(super) advice: Advice,
     pub(super) source: Source,
@@ -59,6 +61,10 @@ impl Fault {
 
     pub(crate) fn subject(&self) -> &Subject {
         &self.subject
+    }
+
+    pub(crate) fn meaning(&self) -> &str {
+        self.meaning.as_ref().unwrap_or(&self.summary)
     }
 
     pub(crate) fn summary(&self) -> &str {
@@ -176,6 +182,7 @@ impl Fault {
 
     /// Takes the newer words, but never an easier way out than it had.
     pub(super) fn update(&mut self, check: &Check, advice: &Advice) {
+        self.meaning = Some(check.meaning());
         self.summary.clone_from(&check.detail);
         let old = &self.advice;
         let is_stricter = strictness(&advice.clears) >= strictness(&old.clears);

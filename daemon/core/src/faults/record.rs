@@ -21,6 +21,7 @@ impl From<FaultRecord> for Fault {
         Self {
             name: record.name,
             subject: record.subject,
+            meaning: record.meaning,
             summary: record.summary,
             advice,
             source,
@@ -81,6 +82,7 @@ impl From<&Fault> for FaultRecord {
         Self {
             name: fault.name.clone(),
             subject: fault.subject.clone(),
+            meaning: fault.meaning.clone(),
             summary: fault.summary.clone(),
             source: fault.source.to_string(),
             blame: advice.blame.to_string(),

@@ -219,6 +219,7 @@ impl State {
         let check = Check {
             name: format!("drill-{}", real.name),
             detail: format!("DRILL: {}", real.detail),
+            meaning: Some(format!("{} (only a drill)", real.meaning())),
             ..real
         };
         self.raise(&check, Source::Drill);

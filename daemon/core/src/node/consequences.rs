@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Effect, Role, State};
 use crate::{
-    catalogue::{Remedy, Selection, host_down_id},
+    catalogue::{HOST_DOWN, Remedy, Selection, host_down_id},
     config::Config,
     faults::{Fault, Sighting, Source},
     finding::{Advice, Blame, Check, Clears, Expectation, Subject},
@@ -60,7 +60,12 @@ impl State {
             Some(group) => format!("it follows from {}", group.cause.id()),
             None => format!("next: {action}{would}"),
         };
-        let message = format!("{}: {} ({blame}); {next}", fault.id(), check.detail);
+        let message = format!(
+            "{}: {}; seen: {} ({blame}); {next}",
+            fault.id(),
+            fault.meaning(),
+            check.detail
+        );
         self.outbox
             .record(Kind::Fault, check.subject.clone(), &message);
 
@@ -268,7 +273,8 @@ impl State {
         let action = "check the node's power supplies, its cooling and the BMC's event log";
         let advice = Advice::new(Blame::Hardware, Remedy::Inspect, action, Clears::Operator);
         self.raise(
-            &Check::fail(&host_down_id(&name), Subject::NODE, summary, advice),
+            &Check::fail(&host_down_id(&name), Subject::NODE, summary, advice)
+                .that_means(HOST_DOWN),
             Source::HostDown,
         );
     }

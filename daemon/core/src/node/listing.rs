@@ -99,7 +99,7 @@ impl State {
         tests.dedup();
         jobs.push(ScheduleRow {
             next: retests.iter().map(|debt| debt.next_try()).min(),
-            ..row(Origin::Retest, tests, "when a proof is owed")
+            ..row(Origin::Retest, tests, "when a test is owed")
         });
         let standard = vec![Selection::Profile(Profile::Standard)];
         let suspect = ScheduleRow {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Role, State, calendar, wording};
 use crate::{
     admission::{self, Admission, Grounds, Sight},
-    catalogue::{SelfCheck, host_down_id},
+    catalogue::{HOST_DOWN, SelfCheck, host_down_id},
     finding::{Check, Subject},
     history::Kind,
     proof::Scene,
@@ -246,7 +246,7 @@ impl State {
                 "{name} started at {started:.0} and the node went down under it; {what_next}"
             );
             if !self.faults.all().iter().any(|fault| fault.id() == id) {
-                checks.push(Check::warn(&id, Subject::NODE, detail));
+                checks.push(Check::warn(&id, Subject::NODE, detail).that_means(HOST_DOWN));
             }
         }
         checks
@@ -272,7 +272,13 @@ impl State {
                 .verdicts
                 .new_warnings(seen.checks.iter().chain(&self_checks).chain(&proof_checks))
             {
-                let message = format!("{} {}: {}", check.name, check.outcome, check.detail);
+                let message = format!(
+                    "{} {}: {}; seen: {}",
+                    check.name,
+                    check.outcome,
+                    check.meaning(),
+                    check.detail
+                );
                 self.outbox
                     .record(Kind::Warning, check.subject.clone(), &message);
             }

@@ -42,6 +42,7 @@ impl Wording<'_> {
         FaultReport {
             id: fault.id(),
             subject: fault.subject().clone(),
+            meaning: fault.meaning().to_owned(),
             summary: format!("{}{repeats}", fault.summary()),
             blame: fault.advice().blame,
             remedy: group.remedy().to_owned(),
@@ -109,14 +110,14 @@ impl Wording<'_> {
         let reset_will_do = debt.proof().after_boot.is_none();
         if fault.boot_id() != self.boot_id || (check_passes && reset_will_do) {
             format!(
-                "a {} test is pending: {}",
+                "the {} test must pass; {}",
                 debt.proof(),
                 self.next_for_debt(debt)
             )
         } else if advice.remedy == Remedy::Reset && fault.source() == Source::KernelLog {
             // A reset leaves no trace that gpunode can see.
             format!(
-                "{}; then a {} test is pending: {}",
+                "{}. Then the {} test must pass; {}",
                 advice.action,
                 debt.proof(),
                 self.next_for_debt(debt)
@@ -173,7 +174,9 @@ impl Wording<'_> {
                 format!("it is due at {:.0}", debt.next_try())
             }
             (_, None) => "it waits for its turn on an idle GPU".into(),
-            (_, Some(HeldBack::NoProlog)) => "scheduled runs are held back".into(),
+            (_, Some(HeldBack::NoProlog)) => {
+                "it does not start by itself until a prolog has run here".into()
+            }
             (_, Some(why)) => return why.to_string(),
         };
         let next = format!("{wait}; {} runs it now", self.command_for(debt));

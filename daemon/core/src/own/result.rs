@@ -12,7 +12,7 @@ use crate::{
 };
 use crate::{
     catalogue::{Selection, Test},
-    finding::{Advice, Blame, Clears, Outcome},
+    finding::{Advice, Blame, Clears, Outcome, WRONG_ANSWERS},
     run::TestResult,
     text::counted,
 };
@@ -41,6 +41,7 @@ fn result(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> TestResul
     let replay = format!("gpunodectl diag {name}");
     let detail = detail(name, trial, decision);
     TestResult {
+        meaning: meaning(trial, decision).map(String::from),
         seconds: trial.seconds,
         interrupted: matches!(decision, CutOff(Cutoff::Interrupted(_))),
         facts: Facts {
@@ -52,6 +53,18 @@ fn result(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> TestResul
         evidence: [("runs".into(), json!(trial.executions))].into(),
         ..trial.target.result(Test::Own(name), outcome, detail)
     }
+}
+
+fn meaning(trial: &Trial<'_>, decision: Decision<'_>) -> Option<&'static str> {
+    use Decision::*;
+    Some(match decision {
+        OddOneOut { .. } if trial.breakage().is_some() => "the GPU fails a program that others run",
+        OddOneOut { .. } => WRONG_ANSWERS,
+        Unconfirmed { .. } | Disputed | Unsteady => "the GPU may compute wrong answers",
+        DiffersEverywhere | VariesEverywhere => "the site's program is not deterministic",
+        Broken(_) | TimeoutTooTight => "the site's program does not finish",
+        Agrees { .. } | Repeats | CutOff(_) => return None,
+    })
 }
 
 fn detail(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> String {

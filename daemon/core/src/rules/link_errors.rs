@@ -92,7 +92,7 @@ impl LinkErrors {
             (_, Some((what, _))) => Finding::Warn(format!(
                 "{what} within the last hour; if that recurs, {ACTION}"
             )),
-            _ => Finding::Pass("no link has many new errors, or a grave one".into()),
+            _ => Finding::Pass("no serious errors on any link".into()),
         }
     }
 

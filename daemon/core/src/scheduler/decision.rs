@@ -48,7 +48,7 @@ pub enum ReasonForm {
 
 impl ReasonForm {
     /// `reason` as the scheduler will give it back. All of them strip or mangle double quotes.
-    fn fit(self, reason: &str) -> String {
+    pub(super) fn fit(self, reason: &str) -> String {
         let reason = reason.trim_end().replace('"', "'");
         match self {
             Self::Whole => reason,

@@ -214,6 +214,7 @@ fn fault(old: Fault) -> FaultRecord {
     FaultRecord {
         name: old.name,
         subject: old.subject,
+        meaning: None,
         summary: old.summary,
         source: old.source,
         blame,

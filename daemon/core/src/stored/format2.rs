@@ -72,6 +72,7 @@ records! {
         pub name: String,
         #[serde(flatten)]
         pub subject: Subject,
+        pub meaning: Option<String>,
         pub summary: String,
         pub source: String,
         pub blame: String,

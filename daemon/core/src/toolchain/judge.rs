@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     catalogue::{Remedy, Test},
-    finding::{Blame, Outcome, Subject},
+    finding::{Blame, Outcome, Subject, WRONG_ANSWERS},
     run::TestResult,
     text::counted,
 };
@@ -122,6 +122,7 @@ fn result(trial: &Trial, mut findings: Vec<Finding>) -> TestResult {
     let mut result = match findings.first() {
         Some(worst) => TestResult {
             interrupted: worst.outcome == Outcome::Skipped,
+            meaning: meaning(worst).map(String::from),
             advice: worst.advice.clone(),
             ..TestResult::new(Test::Toolchain, subject, worst.outcome, &worst.detail)
         },
@@ -147,6 +148,17 @@ fn result(trial: &Trial, mut findings: Vec<Finding>) -> TestResult {
         evidence.insert("findings".into(), json!(details));
     }
     result
+}
+
+fn meaning(finding: &Finding) -> Option<&'static str> {
+    Some(match (finding.outcome, finding.blame) {
+        (Outcome::Fail, Blame::Hardware) => WRONG_ANSWERS,
+        (Outcome::Fail, Blame::Driver) => "the driver does not run programs correctly",
+        (Outcome::Fail, _) => "a CUDA toolkit does not work",
+        (Outcome::Warn, Blame::Driver) => "the driver has a known or likely bug",
+        (Outcome::Warn, _) => "a CUDA toolkit does not suit this node",
+        _ => return None,
+    })
 }
 
 fn coverage(table: &RouteTable) -> String {

@@ -152,6 +152,9 @@ pub fn judge(trial: &Trial, programs: &str, required: bool) -> TestResult {
         },
     };
     let mut result = TestResult::new(Test::Mpi, Subject::NODE, outcome, detail);
+    if matches!(outcome, Outcome::Warn | Outcome::Fail) {
+        result.meaning = Some("MPI does not work".into());
+    }
     if let Trial::Ran(launches) = trial {
         let checked = launches.iter().flat_map(|run| run.checked().into_values());
         let checked: f64 = checked.map(|count| count as f64).sum();

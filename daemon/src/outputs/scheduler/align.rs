@@ -38,9 +38,14 @@ pub(super) fn align(
             info!("drained the node in {kind}: {reason}");
         }
         Some(Action::Undrain) => {
-            driver.undrain()?;
+            let answer = driver.undrain();
+            let before = std::mem::replace(&mut node, driver.read()?);
+            // Slurm lifts the drain of a node that has never registered, and then reports an error.
+            let has_opened = before.closed && !node.closed;
+            if !has_opened {
+                answer?;
+            }
             info!("lifted our drain in {kind}");
-            node = driver.read()?;
         }
     }
     let mut view = node.view(kind);

@@ -14,6 +14,11 @@ pub(super) trait Driver {
 
     fn undrain(&mut self) -> Result<()>;
 
+    /// Shows why a node in service is not healthy, where the scheduler has a place for that.
+    fn set_comment(&mut self, _comment: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
     /// The ids of all jobs on the node; `None` if there is no telling.
     fn jobs(&mut self, node: &NodeState) -> Result<Option<BTreeSet<String>>> {
         Ok(node.empty.then(BTreeSet::new))

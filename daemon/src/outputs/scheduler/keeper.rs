@@ -43,7 +43,7 @@ pub(crate) fn keep_in_step(
         let news = News::of(&latest);
         last_news.take_if(|(last, _)| *last != news);
         let (news, since) = last_news.get_or_insert_with(|| (news, Instant::now()));
-        let view = keeper.round(&latest.context, &news.standing);
+        let view = keeper.round(&latest.context, news);
         let pause = pause_after(view.as_ref(), news, since.elapsed());
         on_view(view);
         next = await_news(publications, latest, news, pause);
@@ -54,6 +54,7 @@ pub(crate) fn keep_in_step(
 #[derive(PartialEq)]
 struct News {
     standing: Standing,
+    comment: Option<String>,
     settings: Settings,
     refusal: Option<Refusal>,
 }
@@ -71,6 +72,7 @@ impl News {
         }
         Self {
             standing,
+            comment: report.scheduler_comment(),
             settings,
             refusal: hook_notes::last_refusal(&context.config.paths),
         }
@@ -116,14 +118,19 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn round(&mut self, context: &Context, standing: &Standing) -> Option<View> {
+    fn round(&mut self, context: &Context, news: &News) -> Option<View> {
         let kind = context.config.scheduler.kind;
         let mut driver = drivers::of(kind, context)?;
         // These are older than the scheduler's answer, so it knows their jobs if they exist.
         let mut claims = claims::standing(context);
         claims.retain(|claim| claim.scheduler == kind);
-        let view = match align(context, kind, &mut *driver, standing) {
+        let view = match align(context, kind, &mut *driver, &news.standing) {
             Ok((node, view)) => {
+                if !news.standing.first_look_pending
+                    && let Err(error) = driver.set_comment(news.comment.as_deref())
+                {
+                    warn!("cannot set the node's comment in {kind}: {error:#}");
+                }
                 if let Err(error) = self.settle(context, &mut *driver, &node, claims) {
                     warn!("cannot check the claims against {kind}: {error:#}");
                 }

@@ -1,10 +1,6 @@
 //! Has one toolkit compile the probes for one route and architecture.
 
-use std::{
-    fs, io,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{fs, io, path::PathBuf, time::Duration};
 
 use gpunode_core::toolchain::{Cause, Failure, Method, Obstacle, Stage};
 use gpunode_kernels::toolchain::{nvrtc, source};

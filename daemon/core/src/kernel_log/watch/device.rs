@@ -88,7 +88,7 @@ impl Device {
                 storm.unwrap_or_default(),
                 rating.action()
             );
-            self.warn(&record.topic.fault_name(), &detail, scene);
+            self.warn(&record.topic.fault_name(), rating.meaning, &detail, scene);
         }
         if rating.response == Response::Test && is_new {
             scene.test(rating.part);
@@ -121,12 +121,13 @@ impl Device {
                 .then_some(Expectation::Response),
             ..rating.advice()?
         };
-        let name = self.incident.cause()?.fault_name();
+        let cause = self.incident.cause()?;
         let summary = self.incident.summary(scene.settings);
-        Some(Check::fail(&name, scene.subject.clone(), summary, advice))
+        let check = Check::fail(&cause.fault_name(), scene.subject.clone(), summary, advice);
+        Some(check.that_means(cause.origin().rate(scene.settings).meaning))
     }
 
-    fn warn(&mut self, name: &str, detail: &str, scene: &Scene<'_>) {
+    fn warn(&mut self, name: &str, meaning: &str, detail: &str, scene: &Scene<'_>) {
         let now = scene.now.uptime;
         self.warnings
             .retain(|warning| warning.check.name != name && now < warning.until);
@@ -135,7 +136,7 @@ impl Device {
         }
         self.warnings.push(Warning {
             until: now + scene.settings.warn_for.0,
-            check: Check::warn(name, scene.subject.clone(), detail),
+            check: Check::warn(name, scene.subject.clone(), detail).that_means(meaning),
         });
     }
 
@@ -160,7 +161,7 @@ impl Device {
             );
             scene.note(history::Kind::KernelLog, &detail);
             scene.once(Consequence::Poll);
-            self.warn("aer", &detail, scene);
+            self.warn("aer", "the GPU has a noisy PCIe link", &detail, scene);
         }
     }
 

@@ -416,8 +416,8 @@ fn a_new_warning_reaches_the_history_once_also_on_a_degraded_node() {
     assert_eq!(
         world.told(Kind::Warning),
         [
-            "temperature warn: GPU 0 is warm",
-            "temperature warn: GPU 1 is warm"
+            "temperature warn: the GPU is too hot; seen: GPU 0 is warm",
+            "temperature warn: the GPU is too hot; seen: GPU 1 is warm"
         ]
     );
 }
@@ -428,7 +428,7 @@ fn next_names_the_pending_test_after_a_reboot_and_the_acceptance_after_a_swap() 
     let next = |world: &World| world.state.report().faults[0].action.clone();
     assert_eq!(next(&world), "reset it");
     world.reboot();
-    assert_eq!(next(&world), "a standard test is pending: it is running");
+    assert_eq!(next(&world), "the standard test must pass; it is running");
     world.interrupt_run();
 
     world.sight.gpus[0].uuid = "GPU-new".into();

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    scheduler::output::{field, plain_reason},
+    scheduler::{
+        ReasonForm, has_our_prefix,
+        output::{field, plain_reason},
+    },
     text::one_line,
 };
 
@@ -48,6 +51,7 @@ pub struct Node {
     pub words: String,
     pub flags: BTreeSet<Flag>,
     pub reason: Option<Reason>,
+    pub comment: Option<String>,
     /// An admin has set a time at which Slurm resumes the node.
     pub resumes_later: bool,
     /// As of the last registration, by the controller's clock.
@@ -82,10 +86,20 @@ impl Node {
             words: one_line(words),
             flags: words.split('+').flat_map(flag).collect(),
             reason: field(output, "Reason=").and_then(Reason::parse),
+            comment: field(output, "Comment=").and_then(plain_reason),
             resumes_later: time("ResumeAfterTime=").is_some(),
             booted: time("BootTime="),
             slurmd_started: time("SlurmdStartTime="),
         })
+    }
+
+    /// The setting of the `scontrol update` that leaves `wanted` as the comment, if one is needed.
+    /// Someone else's comment stays.
+    pub fn comment_setting(&self, wanted: Option<&str>) -> Option<String> {
+        let wanted = wanted.and_then(|text| plain_reason(&ReasonForm::Whole.fit(text)));
+        let is_free = self.comment.is_none() || has_our_prefix(self.comment.as_deref());
+        (is_free && wanted != self.comment)
+            .then(|| format!("Comment={}", wanted.unwrap_or_default()))
     }
 
     pub fn has(&self, flag: Flag) -> bool {

@@ -313,3 +313,25 @@ proptest! {
         prop_assert_eq!(first_reading("IDLE+DRAIN", &reason).hold, Hold::Theirs);
     }
 }
+
+#[test]
+fn only_our_own_comment_is_set_changed_or_removed() {
+    let setting = |line: &str, wanted| {
+        let shown = format!("NodeName=gn017\n   State=IDLE\n   {line}\n");
+        Node::parse(&shown, "gn017")
+            .unwrap()
+            .comment_setting(wanted)
+    };
+    let hot = Some("gpunode: \"hot\"");
+    for (line, wanted, expected) in [
+        ("", None, None),
+        ("", hot, Some("Comment=gpunode: 'hot'")),
+        ("Comment=gpunode: 'hot'", hot, None),
+        ("Comment=gpunode: slow", hot, Some("Comment=gpunode: 'hot'")),
+        ("Comment=gpunode: slow", None, Some("Comment=")),
+        ("Comment=rack 4", hot, None),
+        ("Comment=rack 4", None, None),
+    ] {
+        assert_eq!(setting(line, wanted).as_deref(), expected, "{line}");
+    }
+}

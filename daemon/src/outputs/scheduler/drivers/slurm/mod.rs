@@ -116,6 +116,11 @@ impl Driver for Slurm<'_> {
         self.update(&Notes::undrain_settings(&self.node))
     }
 
+    fn set_comment(&mut self, comment: Option<&str>) -> Result<()> {
+        let setting = self.node.comment_setting(comment);
+        setting.map_or(Ok(()), |setting| self.update(&[setting]))
+    }
+
     /// A node whose jobs are suspended shows as idle, so its state is not enough.
     fn jobs(&mut self, _node: &NodeState) -> Result<Option<BTreeSet<String>>> {
         let arguments = [
