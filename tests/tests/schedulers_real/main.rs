@@ -11,7 +11,12 @@ mod htcondor;
 mod load;
 #[path = "../rig/mod.rs"]
 mod rig;
+#[path = "../manual/scenes.rs"]
+mod scenes;
 mod slurm;
 mod slurm_boot;
 mod slurm_cluster;
+mod slurm_guides;
 mod slurm_ownership;
+#[path = "../manual/transcript.rs"]
+mod transcript;

@@ -1,4 +1,4 @@
-//! The real core in a seeded model of the world. docs/simulation.md says what is modelled.
+//! The real core in a seeded model of the world. docs/development/simulation.md says what is modelled.
 
 mod actions;
 mod admin;
