@@ -219,7 +219,7 @@ fn a_hung_driver_gives_the_last_identity_and_no_claim_that_the_card_is_sound() {
     bundle(&rig, &[])
         .has(
             "summary.txt",
-            "serial 1000000000040 No RMA threshold is known to be met",
+            "serial 1000000000040 Could not read all the card's error counters",
         )
         .has("kernel.log", "119, Timeout")
         .has("nvidia-bug-report.log.gz", "--safe-mode");

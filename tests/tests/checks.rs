@@ -377,6 +377,6 @@ fn holders_lists_processes_modules_and_persistence() {
     let text = rig
         .ctl(&["holders"])
         .says("slurmstepd.scope")
-        .says("before nvidia: nvidia_uvm");
+        .says("first remove: nvidia_uvm");
     assert!(!text.stdout.contains('\x1b'));
 }

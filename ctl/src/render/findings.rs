@@ -3,7 +3,6 @@
 use gpunode_core::{
     catalogue::CheckName,
     finding::{Check, Outcome, Subject},
-    gpu::Gpu,
     report::{Concern, FaultReport, Report},
 };
 
@@ -56,7 +55,7 @@ fn fault_block(report: &Report, fault: &FaultReport) -> String {
         text += &labelled("also", &format!("{}: {}", effect.id, effect.summary));
     }
     text += &labelled("blame", fault.blame.word());
-    if let Some(card) = card(report, &fault.subject) {
+    if let Some(card) = card(fault) {
         text += &labelled("card", &card);
     }
     text + &labelled("next", &fault.action)
@@ -111,20 +110,19 @@ fn capitalised(sentence: &str) -> String {
     }
 }
 
-fn listed<'a>(report: &'a Report, subject: &Subject) -> Option<&'a Gpu> {
-    report.gpus.iter().find(|gpu| gpu.subject().is(subject))
-}
-
 /// The address stands in for the number of a card that has left the node.
 fn number(report: &Report, subject: &Subject) -> String {
-    let index = listed(report, subject).map(|gpu| gpu.index.to_string());
+    let gpu = report.gpus.iter().find(|gpu| gpu.subject().is(subject));
+    let index = gpu.map(|gpu| gpu.index.to_string());
     index.unwrap_or_else(|| super::reading(subject.pci, ""))
 }
 
-fn card(report: &Report, subject: &Subject) -> Option<String> {
-    let gpu = listed(report, subject);
-    let serial = gpu.and_then(|gpu| Some(format!("serial {}", gpu.serial.as_ref()?)));
-    let pci = gpu.map(|gpu| gpu.pci).or(subject.pci)?;
-    let names = [Some(pci.to_string()), serial, subject.gpu.clone()];
+fn card(fault: &FaultReport) -> Option<String> {
+    let serial = (fault.serial.as_ref()).map(|serial| format!("serial {serial}"));
+    let names = [
+        Some(fault.subject.pci?.to_string()),
+        serial,
+        fault.subject.gpu.clone(),
+    ];
     Some(Vec::from_iter(names.into_iter().flatten()).join(", "))
 }

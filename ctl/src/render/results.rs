@@ -22,7 +22,16 @@ pub(crate) fn diag(report: &Report) -> String {
         .iter()
         .filter(|test| test.outcome == Outcome::Fail)
         .filter_map(|test| test.replay.as_ref());
-    let verdict = verdict(report);
+    let mut verdict = verdict(report);
+    let has_passed = report.tests.iter().any(TestResult::ran)
+        && !report.cut_short
+        && report
+            .tests
+            .iter()
+            .all(|test| test.outcome <= Outcome::Warn);
+    if has_passed && !report.faults.is_empty() {
+        verdict.insert_str(0, "No test failed in this run, but a fault stands.\n");
+    }
     let tests = tests(report, &verdict);
     let sections = [
         verdict,

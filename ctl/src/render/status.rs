@@ -5,7 +5,7 @@ use gpunode_core::{
     finding::{Check, Outcome},
     gpu::Gpu,
     report::{Concern, DrainedBy, FaultReport, Hold, Report, Verdict},
-    scheduler::View,
+    scheduler::{View, has_our_prefix},
     text::counted,
 };
 
@@ -46,21 +46,19 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     } else if report.would_drain {
         first += "; observe-only, or it would be drained";
     }
-    let hold = |verb: &str, hold: &Hold| {
-        format!(
-            "  {verb} by {} at {}: {}\n",
-            hold.by,
-            clock.time(hold.since),
-            hold.reason
-        )
+    let holds = [
+        ("drained", &report.operator_drain, "resume"),
+        ("paused", &report.pause, "unpause"),
+    ];
+    let hold = |(verb, hold, undo): (&str, &Option<Hold>, &str)| {
+        let Hold { by, since, reason } = hold.as_ref()?;
+        let next = format!("      next:   gpunodectl {undo}, when that work is done");
+        Some(format!(
+            "  {verb} by {by} at {}: {reason}\n{next}\n",
+            clock.time(*since)
+        ))
     };
-    let mut reasons: String = [
-        ("drained", &report.operator_drain),
-        ("paused", &report.pause),
-    ]
-    .iter()
-    .filter_map(|(verb, held)| Some(hold(verb, held.as_ref()?)))
-    .collect();
+    let mut reasons = String::from_iter(holds.into_iter().filter_map(hold));
     if report.drained_by == [DrainedBy::Test] {
         reasons += &format!("  {}\n", report.reason);
     }
@@ -71,7 +69,11 @@ pub(crate) fn summary(report: &Report, clock: &Clock) -> String {
     reasons += &super::owed::lines(report);
     format!(
         "{first}\n{reasons}{}",
-        report.scheduler.as_ref().map(scheduler).unwrap_or_default()
+        report
+            .scheduler
+            .as_ref()
+            .map(|view| scheduler(view, report.verdict))
+            .unwrap_or_default()
     )
 }
 
@@ -120,7 +122,7 @@ fn drainers(report: &Report) -> Vec<&str> {
     names
 }
 
-fn scheduler(view: &View) -> String {
+fn scheduler(view: &View, verdict: Verdict) -> String {
     let reason = view
         .reason
         .as_ref()
@@ -131,9 +133,11 @@ fn scheduler(view: &View) -> String {
         .as_ref()
         .map(|trouble| format!("; {trouble}"))
         .unwrap_or_default();
+    let is_behind = verdict == Verdict::Healthy && has_our_prefix(view.reason.as_deref());
     let why_left = match (view.awaits_registration, view.reason_misleads) {
         (true, _) => "; left as it is until the node has registered",
         (_, true) => "; someone else holds the node, so gpunode leaves it as it is",
+        _ if is_behind => "; gpunode is lifting this drain",
         _ => "",
     };
     format!(
@@ -179,7 +183,7 @@ fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
         .tests
         .iter()
         .filter(|test| test.ran() && test.subject.is(&subject))
-        .max_by_key(|test| test.finished);
+        .max_by_key(|test| (test.outcome == Outcome::Fail, test.finished));
     let last = last.and_then(|test| {
         let outcome = match test.outcome {
             Outcome::Pass => "passed",

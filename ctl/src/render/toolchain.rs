@@ -22,8 +22,13 @@ pub(crate) fn text(results: &[TestResult]) -> String {
             continue;
         };
         let body = format!(
-            "{}. Cases right, and wrong:\n{}{}",
+            "{}. Cases {}:\n{}{}",
             routes.driver_and_architecture(),
+            if result.outcome == Outcome::Pass {
+                "checked, all right"
+            } else {
+                "right, and wrong"
+            },
             tables(&routes),
             notes(result, &routes)
         );

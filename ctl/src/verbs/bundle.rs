@@ -69,7 +69,12 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let file = one_line(&path.display().to_string());
     let outcome = json!({"file": file, "cards": bundle.cards, "parts": bundle.parts});
     session.show(&outcome, || {
-        format!("{}Wrote {file}", ticket::brief(&bundle))
+        let whole = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+        format!(
+            "{}Wrote {}",
+            ticket::brief(&bundle),
+            one_line(&whole.display().to_string())
+        )
     })?;
     Ok(Exit::Done)
 }

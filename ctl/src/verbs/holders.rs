@@ -50,7 +50,7 @@ fn text(Listing { holders, claims }: &Listing) -> String {
     render::claims::lines(claims).into_iter().for_each(&mut add);
     if !holders.modules.is_empty() {
         add(format!(
-            "modules to unload before nvidia: {}",
+            "only to unload the driver, first remove: {}",
             holders.modules.join(" ")
         ));
     }

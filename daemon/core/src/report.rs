@@ -165,6 +165,9 @@ pub struct FaultReport {
     pub id: String,
     #[serde(flatten)]
     pub subject: Subject,
+    /// Of its card, which may have left the node.
+    #[serde(default)]
+    pub serial: Option<String>,
     /// What is wrong, in a plain sentence. The summary has the evidence.
     #[serde(default)]
     pub meaning: String,

@@ -207,7 +207,7 @@ fn diag_inside_a_job_tests_that_jobs_gpus_stand_alone() {
 
     in_job(&["diag", "sm", "--detach"])
         .exits(0)
-        .says("is under way in the daemon");
+        .says("the daemon is testing");
     in_job(&["diag", "--attach"]).says("through the daemon");
 }
 

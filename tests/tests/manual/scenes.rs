@@ -6,6 +6,7 @@ use gpunode_sim::{
     node::SimNode,
     stage::Daemon,
 };
+use gpunoded::platform::Platform;
 use rustix::process::Signal;
 
 use crate::rig::{Rig, Run};
@@ -30,6 +31,7 @@ impl<'a> Node<'a> {
         rig.node
             .write("/proc/sys/kernel/hostname", "gn017")
             .unwrap();
+        std::fs::create_dir(rig.node.path("/root")).unwrap();
         Self { rig, daemon: None }
     }
 

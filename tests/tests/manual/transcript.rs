@@ -145,7 +145,7 @@ impl Player<'_> {
             .env("NO_COLOR", "1")
             .env_remove("CUDA_VISIBLE_DEVICES")
             .env_remove("SLURM_JOB_ID")
-            .current_dir(root)
+            .current_dir(node.rig.node.path("/root"))
             .stdin(Stdio::null())
             .stdout(terminal)
             .stderr(Stdio::piped())

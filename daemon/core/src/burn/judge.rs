@@ -106,7 +106,7 @@ pub fn judge(target: Target<'_>, run: &StepRun) -> TestResult {
             "{} during the test",
             counted(errors as usize, "uncorrectable ECC error")
         );
-        let action = "reset the GPU (nvidia-smi -r) so that it remaps the memory, then test again";
+        let action = "reset the GPU (nvidia-smi -r -i ADDRESS) so that it remaps the memory, then test again";
         let advice = Advice::new(Blame::Hardware, Remedy::Reset, action, retest(&result));
         let meaning = CheckName::EccUncorrected.meaning(true);
         fail(&mut result, meaning, &detail, advice);
@@ -256,7 +256,7 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
         (_, Recurrence::Repeats) if blame == Blame::Hardware => (
             blame,
             Remedy::Rma,
-            format!("gpunodectl bundle, then reseat or replace the GPU; to see it again: {replay}"),
+            format!("gpunodectl bundle, then reseat the GPU and run gpunodectl diag burn-in --gpu ADDRESS; replace the GPU if that fails. To see the error again: {replay}"),
         ),
         (Halt::Mismatch(_), Recurrence::Once | Recurrence::NotRetried) => (
             blame,
@@ -266,7 +266,7 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
         _ => (
             blame,
             Remedy::Reset,
-            format!("gpunodectl bundle, reset the GPU (nvidia-smi -r) or reboot, then {replay}"),
+            format!("gpunodectl bundle, reset the GPU (nvidia-smi -r -i ADDRESS) or reboot, then {replay}"),
         ),
     };
     Advice {

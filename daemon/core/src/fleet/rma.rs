@@ -111,7 +111,7 @@ pub fn conclusion(thresholds: &[Threshold]) -> String {
     if !met.is_empty() {
         format!("RMA candidate: {}", met.join(", and "))
     } else if with(Standing::Unread).next().is_some() {
-        "No RMA threshold is known to be met, but not all could be read".into()
+        "Could not read all the card's error counters".into()
     } else if with(Standing::NotMet).next().is_some() {
         "None of NVIDIA's RMA thresholds is met".into()
     } else {

@@ -94,7 +94,7 @@ impl Rating<'_> {
             (Response::Warn, ..) => "none now; watch for more with gpunodectl events",
             (Response::Test, ..) => "gpunodectl diag",
             (Response::Reset, ..) => {
-                "gpunodectl bundle, then reset the GPU (nvidia-smi --gpu-reset) or reboot"
+                "gpunodectl bundle, then reset the GPU (nvidia-smi -r -i ADDRESS) or reboot"
             }
             (Response::Reboot, ..) => "gpunodectl bundle, then reboot",
             (Response::Drain, ..) => "gpunodectl bundle, then inspect the hardware",

@@ -133,6 +133,7 @@ impl State {
             outlook: self.outlook(),
             runs: &self.runs,
             results: &self.results,
+            rules: &self.rules,
         }
     }
 

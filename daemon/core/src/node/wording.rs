@@ -10,7 +10,9 @@ use crate::{
     latest_results::LatestResults,
     owed::{Cause, Debt},
     report::{ConsequenceReport, FaultReport, OwedReport},
+    rules::RuleEngine,
     runs::{HeldBack, Outlook, RunQueue},
+    time::roughly,
 };
 
 pub(super) struct Wording<'a> {
@@ -21,6 +23,7 @@ pub(super) struct Wording<'a> {
     pub outlook: Option<Outlook<'a>>,
     pub runs: &'a RunQueue,
     pub results: &'a LatestResults,
+    pub rules: &'a RuleEngine,
 }
 
 impl Wording<'_> {
@@ -42,12 +45,17 @@ impl Wording<'_> {
         FaultReport {
             id: fault.id(),
             subject: fault.subject().clone(),
+            serial: (fault.subject().gpu.as_ref())
+                .and_then(|uuid| self.rules.inventory().serial_of(uuid)),
             meaning: fault.meaning().to_owned(),
             summary: format!("{}{repeats}", fault.summary()),
             blame: fault.advice().blame,
             remedy: group.remedy().to_owned(),
-            action: self.next_for_fault(lead),
-            clears: self.clears(ends_last),
+            action: with_address(self.next_for_fault(lead), lead),
+            clears: match self.replacement_of(lead) {
+                Some(_) => "when you accept the new card, and that has passed its boot test".into(),
+                None => self.clears(ends_last),
+            },
             consequences: group.consequences.iter().map(consequence).collect(),
             since: Some(fault.since()),
             drill: fault.source() == Source::Drill,
@@ -59,10 +67,12 @@ impl Wording<'_> {
         let own_test = fault.test().filter(|&test| Test::is_own(test));
         match (fault.latch(&self.config.faults), own_test) {
             (Some(Latch::Drill), _) => "with gpunodectl drill --clear".to_owned(),
-            (Some(Latch::Recurring), _) => format!("it keeps coming back, so only by {by_hand}"),
+            (Some(Latch::Recurring), _) => {
+                format!("when you run {by_hand}, since it keeps coming back")
+            }
             (Some(Latch::WrongAnswer), _) => {
                 format!(
-                    "a later pass may be luck, so only by {by_hand}, after which a test must pass; or with a replacement card"
+                    "when you run {by_hand} and the GPU then passes a test, or when you replace the card. A pass alone may be luck"
                 )
             }
             (Some(Latch::Rule), _) if fault.subject().pci.is_none() => {
@@ -117,7 +127,7 @@ impl Wording<'_> {
         } else if advice.remedy == Remedy::Reset && fault.source() == Source::KernelLog {
             // A reset leaves no trace that gpunode can see.
             format!(
-                "{}. Then the {} test must pass; {}",
+                "{}. gpunode cannot see a reset, so if you have done it, only the {} test is left; {}",
                 advice.action,
                 debt.proof(),
                 self.next_for_debt(debt)
@@ -171,7 +181,8 @@ impl Wording<'_> {
                 return "it waits for the fault to end".into();
             }
             (Some(outlook), None) if !debt.is_due(outlook.now.wall) => {
-                format!("it is due at {:.0}", debt.next_try())
+                let wait = debt.next_try().duration_since(outlook.now.wall);
+                format!("it starts by itself in {}", roughly(wait.unsigned_abs()))
             }
             (_, None) => "it waits for its turn on an idle GPU".into(),
             (_, Some(HeldBack::NoProlog)) => {
@@ -277,12 +288,20 @@ impl Wording<'_> {
     }
 }
 
+/// Advice that holds for any GPU says ADDRESS in its commands.
+fn with_address(action: String, fault: &Fault) -> String {
+    match fault.subject().pci {
+        Some(pci) => action.replace(" ADDRESS", &format!(" {pci}")),
+        None => action,
+    }
+}
+
 /// What keeps any run from the GPU that owes `debt`. Unless gpunode `is_quiet`, its own test makes GPUs look busy.
 fn obstacle(debt: &Debt, outlook: Outlook<'_>, is_quiet: bool) -> Option<String> {
     let seen = outlook.scene.seen;
     let gpus = Some(seen.gpus_of(debt.subject())).filter(|_| debt.proof().needs_gpu())?;
     if !seen.driver_answers || !gpus.iter().any(|gpu| gpu.present) {
-        Some("it waits for its GPU to answer".into())
+        Some("nothing to do; it starts once the GPU works again".into())
     } else if !seen.can_run_tests() {
         Some("it waits until CUDA can start".into())
     } else if !gpus.iter().any(|gpu| gpu.can_be_tested()) {

@@ -117,8 +117,14 @@ fn detail(name: OwnName, trial: &Trial<'_>, decision: Decision<'_>) -> String {
 
 fn advice(name: OwnName, trial: &Trial<'_>, replay: &str) -> Advice {
     let (remedy, step) = match trial.breakage() {
-        Some(_) => (Remedy::Reset, "reset the GPU (nvidia-smi -r) or reboot"),
-        None => (Remedy::Rma, "reseat or replace the GPU"),
+        Some(_) => (
+            Remedy::Reset,
+            "reset the GPU (nvidia-smi -r -i ADDRESS) or reboot",
+        ),
+        None => (
+            Remedy::Rma,
+            "reseat the GPU, and replace it if it fails again",
+        ),
     };
     let action = format!("gpunodectl bundle, then {step}; to see it again: {replay}");
     let clears = Clears::Retest {

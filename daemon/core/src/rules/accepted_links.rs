@@ -33,5 +33,5 @@ pub(super) fn accept(check: &Check, history: &mut History) {
 
 pub(super) fn or_accept(name: CheckName, pci: Option<PciAddress>) -> String {
     let place = pci.map_or(String::new(), |pci| format!("-{}", pci.slot()));
-    format!("if that is intended, run `gpunodectl inventory accept-link {name}{place}`")
+    format!("if the link is so on purpose, run `gpunodectl inventory accept-link {name}{place}`")
 }

@@ -60,7 +60,7 @@ impl Slot<'_> {
         let power_cycle = passing(
             Blame::Hardware,
             Remedy::Reboot,
-            "run `gpunodectl bundle`, then power-cycle the node; if it stays away, reseat or replace it",
+            "run `gpunodectl bundle`, then power-cycle the node; if the card is still missing after that, reseat it, and then replace it",
         );
         Some(match self {
             Self::Answers(_) | Self::Unasked | Self::Withheld => return None,
@@ -210,7 +210,7 @@ impl<'a> Census<'a> {
             let advice = passing(Blame::Configuration, Remedy::Inspect, action);
             return Finding::Fail("this machine has no NVIDIA GPU".into(), advice);
         }
-        let unseen = "power-cycle the node; if a card stays away, reseat or replace it";
+        let unseen = "power-cycle the node; if a card is still missing after that, reseat it, and then replace it";
         Finding::Fail(
             format!("{gpus} of the {expected} expected{problems}"),
             (advice.into_iter().next())

@@ -353,7 +353,7 @@ impl<'a> Runner<'a> {
     fn test_peers(&self, gpus: Vec<&'a Gpu>, step: Step) {
         let whole = self.without_mig(gpus, step.test);
         if whole.len() < 2 {
-            return self.skip(&whole, step.test, "no second GPU is free to copy to");
+            return self.skip(&whole, step.test, "it needs two free GPUs in one run");
         }
         let targets: Vec<Target<'_>> = whole.iter().flat_map(|gpu| targets(gpu)).collect();
         match self.attempt(&targets, &[step]) {
