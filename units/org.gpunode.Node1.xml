@@ -46,6 +46,30 @@
       <arg type="s" direction="out"/>
     </method>
 
+    <!-- In these three, an ordinary user has only their own batch jobs. -->
+    <method name="TraceJob">
+      <arg name="id" type="s" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
+    <method name="TraceGpu">
+      <arg name="id" type="s" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
+    <!-- It answers with a sentence. All but the reason may be empty. -->
+    <method name="Suspect">
+      <arg name="gpu" type="s" direction="in"/>
+      <arg name="reason" type="s" direction="in"/>
+      <arg name="job" type="s" direction="in"/>
+      <arg name="test" type="s" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
+    <!-- For root. It answers with JSON. -->
+    <method name="CountBatchJobs">
+      <arg name="since" type="x" direction="in"/>
+      <arg name="until" type="x" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
+
     <!-- This method and those below are for root. Each but StartJob answers with a sentence. -->
     <method name="Drain">
       <arg name="reason" type="s" direction="in"/>

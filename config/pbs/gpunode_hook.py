@@ -9,12 +9,12 @@ HOOKS = "/usr/lib/gpunode/gpunode-hook-"
 TIME_LIMIT = 25
 
 
-def refusal(hook: str, job_id: str) -> str:
+def refusal(hook: str, variables: "dict[str, str]") -> str:
     """Run the hook, and return why it refuses the job, or nothing."""
     try:
         answer = subprocess.run(
             [HOOKS + hook],
-            env={"PBS_JOBID": job_id},
+            env=variables,
             stdout=subprocess.PIPE,
             encoding="utf-8",
             timeout=TIME_LIMIT,
@@ -28,7 +28,12 @@ def refusal(hook: str, job_id: str) -> str:
 
 
 event = pbs.event()
-reason = refusal("pbs" if event.type == pbs.EXECJOB_BEGIN else "pbs-epilog", event.job.id)
+job = {"PBS_JOBID": event.job.id}
+for variable, attribute in [("PBS_O_LOGNAME", "euser"), ("PBS_EXIT_STATUS", "Exit_status")]:
+    value = getattr(event.job, attribute, None)
+    if value is not None:
+        job[variable] = str(value)
+reason = refusal("pbs" if event.type == pbs.EXECJOB_BEGIN else "pbs-epilog", job)
 if reason:
     event.job.rerun()
     event.reject(reason)

@@ -4,6 +4,7 @@
 
 mod exit;
 mod gzip;
+mod lines;
 mod render;
 mod session;
 mod verbs;

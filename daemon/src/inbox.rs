@@ -2,8 +2,13 @@
 
 use std::sync::mpsc::{self, Sender};
 
-use gpunode_core::node::{Command, Event, Refusal};
+use gpunode_core::{
+    ledger::Span,
+    node::{Command, Event, Refusal},
+};
 use jiff::Timestamp;
+
+pub(crate) type Reply = async_channel::Sender<Result<String, Refusal>>;
 
 pub(crate) enum Message {
     Event(Event),
@@ -13,11 +18,15 @@ pub(crate) enum Message {
     Command {
         command: Command,
         by: String,
-        reply: async_channel::Sender<Result<String, Refusal>>,
+        reply: Reply,
     },
     Query {
         query: Query,
-        reply: async_channel::Sender<Result<String, Refusal>>,
+        reply: Reply,
+    },
+    LedgerQuery {
+        query: LedgerQuery,
+        reply: Reply,
     },
     Reload,
     Terminate,
@@ -36,4 +45,11 @@ pub(crate) enum Query {
     Run(u64),
     Inventory,
     Events { since: Timestamp, after: i64 },
+}
+
+/// The same for the ledger. A `viewer` is an ordinary user, who sees only their own jobs.
+pub(crate) enum LedgerQuery {
+    Job { id: String, viewer: Option<u32> },
+    Gpu { id: String, viewer: Option<u32> },
+    Counts(Span),
 }

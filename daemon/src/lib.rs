@@ -26,3 +26,4 @@ pub mod modes;
 pub use context::Context;
 pub use modes::daemon::{command_line, main};
 pub use os::Stop;
+pub use store::ledger::Ledger;

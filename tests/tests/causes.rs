@@ -64,7 +64,9 @@ fn a_gpu_that_falls_off_the_bus_is_one_fault_with_one_remedy() {
     rig.node.pull_card(1).unwrap();
     let _daemon = rig.start();
     let report = rig.wait_for("the advice for a card that stays away", |report| {
-        report.faults[0].action.contains("reseat it, and then replace")
+        report.faults[0]
+            .action
+            .contains("reseat it, and then replace")
     });
     assert_eq!(causes(&report), [&all[0]]);
 }

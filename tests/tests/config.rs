@@ -180,3 +180,13 @@ fn the_shipped_file_shows_every_key_with_its_true_default() {
         );
     }
 }
+
+#[test]
+fn a_sites_own_entry_called_after_job_stays_out_of_epilogs() {
+    let in_epilogs = |keys: &str| {
+        let shown = values(show(format!("[jobs.after-job]\n{keys}")));
+        shown.contains(&("jobs.after-job.after-job".into(), true.into()))
+    };
+    assert!(in_epilogs("tests = ['sm']"));
+    assert!(!in_epilogs("tests = ['burn-in']\ncron = '0 3 * * sun'"));
+}

@@ -99,7 +99,7 @@ fn format_1_migrates_with_every_kind_of_fault_and_the_old_file_is_kept() {
         ("site-disk", "by itself"),
         ("xid79-0000:2a:00", "after a reboot"),
         ("remap-failed-0000:4c:00", "when an operator clears it"),
-        ("gemm-fp64-0000:5d:00", "a later pass may be luck"),
+        ("gemm-fp64-0000:5d:00", "A pass alone may be luck"),
         ("xid119-0000:90:00", "it keeps coming back"),
         ("drill-xid48-0000:6e:00", "drill --clear"),
     ];

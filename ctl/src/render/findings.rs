@@ -58,6 +58,9 @@ fn fault_block(report: &Report, fault: &FaultReport) -> String {
     if let Some(card) = card(fault) {
         text += &labelled("card", &card);
     }
+    if !fault.struck.jobs.is_empty() {
+        text += &labelled("jobs", &fault.struck.to_string());
+    }
     text + &labelled("next", &fault.action)
         + &labelled("clears", &fault.clears)
         + &labelled("id", &fault.id)

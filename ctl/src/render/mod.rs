@@ -9,8 +9,10 @@ mod owed;
 pub(crate) mod results;
 pub(crate) mod schedule;
 pub(crate) mod status;
+pub(crate) mod summary;
 pub(crate) mod ticket;
 pub(crate) mod toolchain;
+pub(crate) mod trace;
 pub(crate) mod wrap;
 
 use std::io::Write;

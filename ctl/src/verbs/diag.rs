@@ -110,6 +110,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         (Some(error), Route::Alone { .. }) => return Err(error.into()),
         (trouble, _) => trouble.iter().for_each(warn_of_bad_config),
     }
+    let is_alone = matches!(route, Route::Alone { .. });
     let report = match route {
         Route::Daemon(client, id) if arguments.detach => {
             session.show(&client.run(id)?, || {
@@ -132,6 +133,9 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         }
     };
     session.show(&report, || render::results::diag(&report))?;
+    if is_alone {
+        super::suspect::pass_on_failures(&report, &context);
+    }
     // A pause drops what was seen of the node, so its report lists no GPU either.
     let has_looked = report.pause.is_none() && !report.first_look_pending && !report.cut_short;
     if report.gpus.is_empty() && report.tests.is_empty() && has_looked && !stop.requested() {
@@ -154,7 +158,7 @@ enum Route {
 fn choose_route(arguments: &Arguments, context: &Context, request: &RunRequest) -> Result<Route> {
     let may_run_alone = !arguments.attach && !arguments.detach;
     // The daemon would leave the job's GPUs alone, since the job has claimed them.
-    if may_run_alone && claims::inside_batch_job() {
+    if may_run_alone && claims::own_batch_job().is_some() {
         let why = "this is a batch job";
         return Ok(Route::Alone { why });
     }

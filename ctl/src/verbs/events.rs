@@ -1,12 +1,13 @@
 //! `events`.
 
 mod bound;
+mod period;
 
 use std::{thread, time::Duration};
 
 use anyhow::Result;
 use bound::Bound;
-use gpunode_core::{finding::Subject, gpu, history::Entry, pci::PciAddress};
+use gpunode_core::{finding::Subject, gpu, history::Entry, ledger::Span, pci::PciAddress};
 use gpunoded::outputs::bus::Client;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -83,6 +84,16 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         .as_deref()
         .map(|id| subject_of(&client, id))
         .transpose()?;
+    if session.json && subject.is_none() && !arguments.follow {
+        period::print(
+            &client,
+            &node,
+            Span {
+                from: since,
+                to: until.min(clock.now),
+            },
+        )?;
+    }
     let mut last: Option<Entry> = None;
     loop {
         let mut page = match client.events(since, last.as_ref().map_or(0, |last| last.id)) {

@@ -16,6 +16,9 @@ mod scan;
 mod schedule;
 mod service;
 mod status;
+mod summary;
+mod suspect;
+mod trace;
 
 use anyhow::Result;
 use gpunoded::outputs::bus::Client;
@@ -44,6 +47,13 @@ pub(crate) enum Verb {
     Drill(service::Drill),
     /// Show the history
     Events(events::Arguments),
+    /// Say whether the hardware broke a batch job, or list the jobs that a GPU has served
+    Trace(trace::Arguments),
+    /// Ask for a test of a GPU that your batch job holds
+    ///
+    /// The daemon tests it when the job has ended, and drains the node only if that test fails.
+    /// Root may ask for any GPU.
+    Suspect(suspect::Arguments),
     /// List the scheduled tests, or cancel the run that is under way
     Schedule(schedule::Arguments),
     /// The old name of schedule
@@ -68,6 +78,8 @@ pub(crate) enum Verb {
     Bundle(bundle::Arguments),
     /// Show what stands out among the JSON reports of many nodes
     Compare(compare::Arguments),
+    /// Add up the events of many nodes: time lost, causes and repeat offenders
+    Summary(summary::Arguments),
     /// Make one self-contained HTML page from JSON reports
     Report(report::Arguments),
     /// Print the node's metrics for Prometheus
@@ -91,6 +103,9 @@ impl Verb {
             Self::Drill(arguments) => service::drill(&arguments, session),
             Self::Events(arguments) => events::run(&arguments, session),
             Self::Schedule(arguments) | Self::Jobs(arguments) => schedule::run(&arguments, session),
+            Self::Trace(arguments) => trace::run(&arguments, session),
+            Self::Suspect(arguments) => suspect::run(&arguments, session),
+            Self::Summary(arguments) => summary::run(&arguments, session),
             Self::Inventory(arguments) => inventory::run(&arguments, session),
             Self::Holders(arguments) => holders::run(&arguments, session),
             Self::Devices(arguments) => devices::run(&arguments, session),

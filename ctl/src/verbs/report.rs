@@ -39,13 +39,7 @@ pub(crate) struct Arguments {
 /// A bad verdict is what the page is for, so it does not show in the exit status.
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let out = &arguments.html;
-    if holds_something_else(out) {
-        let problem = format!(
-            "--html: {} exists and is not a page, so it stays",
-            out.display()
-        );
-        return Err(Exit::Usage.because(problem));
-    }
+    let file = PageFile::new(out)?;
     let spool = Mutex::new(Spool::new().context("cannot make a temporary file")?);
     let found = arguments.input.compare(&|digest, json| {
         (spool.lock().unwrap_or_else(PoisonError::into_inner)).add(digest, json);
@@ -57,14 +51,10 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
 
     let spool = spool.into_inner().unwrap_or_else(PoisonError::into_inner);
     let (reports, notes) = in_full(&found, &spool);
-    let page = html::page(Some(&found), &reports, &notes);
-    if out == Path::new("-") {
-        print_line(&page)?;
+    file.write(&html::page(Some(&found), &reports, &notes))?;
+    if file.is_standard_output() {
         return Ok(Exit::Done);
     }
-    fs::write(out, page).map_err(|error| {
-        Exit::Failed.because(format!("cannot write {}: {error}", out.display()))
-    })?;
     let file = one_line(&out.display().to_string());
     let outcome = json!({"file": file, "nodes": found.nodes, "unreadable": found.unreadable});
     session.show(&outcome, || {
@@ -79,6 +69,35 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         format!("{}Wrote {file}: {subject}", unreadable.collect::<String>())
     })?;
     Ok(Exit::Done)
+}
+
+/// What `--html` names.
+pub(super) struct PageFile<'a>(&'a Path);
+
+impl<'a> PageFile<'a> {
+    pub(super) fn new(path: &'a Path) -> Result<Self> {
+        if holds_something_else(path) {
+            let problem = format!(
+                "--html: {} exists and is not a page, so it stays",
+                path.display()
+            );
+            return Err(Exit::Usage.because(problem));
+        }
+        Ok(Self(path))
+    }
+
+    pub(super) fn is_standard_output(&self) -> bool {
+        self.0 == Path::new("-")
+    }
+
+    pub(super) fn write(&self, page: &str) -> Result<()> {
+        if self.is_standard_output() {
+            return Ok(print_line(page)?);
+        }
+        fs::write(self.0, page).map_err(|error| {
+            Exit::Failed.because(format!("cannot write {}: {error}", self.0.display()))
+        })
+    }
 }
 
 /// `report --html *.json` would otherwise write over the first report.

@@ -70,6 +70,27 @@ impl Subject {
     }
 }
 
+/// The batch jobs that a fault has struck, or that a wrong answer may have spoilt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StruckJobs {
+    /// Their ids, oldest first.
+    pub jobs: Vec<String>,
+    /// How many still older ones are left out.
+    pub more_jobs: u32,
+}
+
+impl fmt::Display for StruckJobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.jobs.len() == 1 { "" } else { "s" };
+        write!(f, "batch job{plural} {}", self.jobs.join(", "))?;
+        match self.more_jobs {
+            0 => Ok(()),
+            more => write!(f, " and {more} before them"),
+        }
+    }
+}
+
 /// What ends a fault, besides an operator's `clear`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "kebab-case")]

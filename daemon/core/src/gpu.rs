@@ -1,5 +1,6 @@
 //! A GPU as reports show it.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{finding::Subject, pci::PciAddress};
@@ -53,6 +54,45 @@ pub struct Readings {
     pub ecc_mode: Option<bool>,
     pub persistence_mode: Option<bool>,
     pub compute_mode: Option<ComputeMode>,
+    pub application_clock_mhz: Option<u32>,
+    /// NVML's bits for why the clocks are as low as they are.
+    pub clock_reasons: Option<u64>,
+}
+
+impl Readings {
+    /// In words, if heat or the power supply holds the clocks down. The power cap is normal.
+    pub(crate) fn slowdown(&self) -> Option<&'static str> {
+        const HARDWARE: u64 = 0x08 | 0x40 | 0x80;
+        const HEAT: u64 = 0x20;
+        match self.clock_reasons? {
+            reasons if reasons & HARDWARE != 0 => {
+                Some("the hardware cut its clocks for heat or power")
+            }
+            reasons if reasons & HEAT != 0 => Some("the driver lowered its clocks for heat"),
+            _ => None,
+        }
+    }
+}
+
+/// What a job that has the rights can change on a GPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub power_limit_w: Option<f64>,
+    pub application_clock_mhz: Option<u32>,
+    pub compute_mode: Option<ComputeMode>,
+    /// By a lock or by the application clock. NVML cannot read the lock itself.
+    pub clocks_are_held: Option<bool>,
+}
+
+/// When a GPU last passed a test, and whether its next epilog would test it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LastPass {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub time: Option<Timestamp>,
+    pub tested_after_job: bool,
+    pub tested_after_failed_job: bool,
 }
 
 words! {
@@ -69,6 +109,17 @@ impl Gpu {
         self.mig_instances
             .as_ref()
             .map_or(1, |all| all.len().max(1) as u32)
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        const HELD_BY_A_SETTING: u64 = 0x02;
+        let now = &self.readings;
+        Settings {
+            power_limit_w: now.power_limit_w,
+            application_clock_mhz: now.application_clock_mhz,
+            compute_mode: now.compute_mode,
+            clocks_are_held: now.clock_reasons.map(|bits| bits & HELD_BY_A_SETTING != 0),
+        }
     }
 
     pub fn subject(&self) -> Subject {

@@ -75,11 +75,14 @@ impl LatestResults {
     }
 
     /// A test that a GPU cannot run at all leaves it as it was.
-    pub(crate) fn note_skips(&mut self, run: &[TestResult]) {
+    pub(crate) fn note_skips(&mut self, run: &[TestResult], skips_matter: bool) {
         for result in run.iter().filter(|result| result.ran()) {
             self.skipped.retain(|gpu| !gpu.is(&result.subject));
         }
-        for result in run.iter().filter(|result| result.interrupted) {
+        for result in run
+            .iter()
+            .filter(|result| skips_matter && result.interrupted)
+        {
             if !self.skipped.contains(&result.subject) {
                 self.skipped.push(result.subject.clone());
             }

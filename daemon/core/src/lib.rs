@@ -8,6 +8,7 @@
 pub mod text;
 
 mod admission;
+pub mod batch_jobs;
 mod boot;
 pub mod burn;
 pub mod catalogue;
@@ -21,6 +22,7 @@ pub mod history;
 mod holds;
 pub mod kernel_log;
 mod latest_results;
+pub mod ledger;
 pub mod metrics;
 pub mod node;
 mod owed;
@@ -36,6 +38,7 @@ mod runs;
 pub mod schedule;
 pub mod scheduler;
 pub mod stored;
+pub mod summary;
 pub mod time;
 pub mod toolchain;
 pub mod verdict;

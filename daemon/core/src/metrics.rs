@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{
     finding::{Outcome, Subject},
-    gpu::{Gpu, Readings},
+    gpu::{Gpu, LastPass, Readings},
     report::{DrainedBy, Report, Verdict},
     run::TestResult,
     text::one_line,
@@ -76,6 +76,9 @@ pub fn samples(report: &Report) -> Vec<Sample> {
     samples.concerns(report);
     for gpu in &report.gpus {
         samples.gpu(gpu);
+    }
+    for pass in &report.last_passes {
+        samples.last_pass(pass, report.generated);
     }
     for result in &report.tests {
         samples.test(result, report.generated);
@@ -175,6 +178,23 @@ impl Samples {
         }
     }
 
+    fn last_pass(&mut self, pass: &LastPass, now: Option<Timestamp>) {
+        let labels = place(&pass.subject);
+        self.time(
+            "gpu_last_proof",
+            "When the GPU last passed a test.",
+            &labels,
+            pass.time,
+        );
+        let help = "Time from the GPU's last passed test to this report.";
+        self.add(
+            "gpu_last_proof_age_seconds",
+            help,
+            &labels,
+            age(pass.time, now),
+        );
+    }
+
     fn test(&mut self, result: &TestResult, now: Option<Timestamp>) {
         // Prometheus keeps the label `instance` for the scraped target.
         let mig = result.instance.as_deref().unwrap_or_default();
@@ -187,10 +207,8 @@ impl Samples {
         }
         let help = "When the test last ran.";
         self.time("test_last_run", help, &labels, result.finished);
-        let age = (now.zip(result.finished))
-            .map(|(now, finished)| now.duration_since(finished).as_secs().max(0) as f64);
         let help = "Time from the test's last run to this report.";
-        self.add("test_age_seconds", help, &labels, age);
+        self.add("test_age_seconds", help, &labels, age(result.finished, now));
         let help = "How long the test's last run took.";
         self.add("test_duration_seconds", help, &labels, Some(result.seconds));
         if let Some(metric) = result.name.entry().rate {
@@ -202,6 +220,10 @@ impl Samples {
             self.add(name, "Verified rate of the test's last run.", &labels, rate);
         }
     }
+}
+
+fn age(time: Option<Timestamp>, now: Option<Timestamp>) -> Option<f64> {
+    Some(now?.duration_since(time?).as_secs().max(0) as f64)
 }
 
 fn place(subject: &Subject) -> Labels {

@@ -47,11 +47,12 @@ impl Poller {
         self.want(occasion);
     }
 
-    /// Begins a survey, if one is wanted or due. The `first` is thorough, and waits for nothing.
-    pub(crate) fn begin(&mut self, first: bool, now: Moment) -> Option<Occasion> {
+    /// Begins a survey, if one is wanted or due. The `first` is thorough. Neither it nor one that
+    /// `is_awaited` waits for anything.
+    pub(crate) fn begin(&mut self, first: bool, is_awaited: bool, now: Moment) -> Option<Occasion> {
         let too_soon = self
             .looked
-            .is_some_and(|looked| !first && now.uptime < looked + SHORTEST_GAP);
+            .is_some_and(|looked| !first && !is_awaited && now.uptime < looked + SHORTEST_GAP);
         if self.is_out() || too_soon {
             return None;
         }
@@ -96,6 +97,11 @@ impl Poller {
 
     pub(crate) fn is_up_to_date(&self) -> bool {
         self.looked.is_some() && !self.last_is_outdated
+    }
+
+    /// The uptime at which the last whole survey began.
+    pub(crate) fn looked(&self) -> Option<Duration> {
+        self.looked
     }
 
     pub(crate) fn looked_within(&self, age: Duration, now: Moment) -> bool {

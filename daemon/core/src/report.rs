@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalogue::Selection,
-    finding::{Blame, Check, Outcome, Subject},
-    gpu::Gpu,
+    finding::{Blame, Check, Outcome, StruckJobs, Subject},
+    gpu::{Gpu, LastPass},
     run::TestResult,
     scheduler,
 };
@@ -38,6 +38,8 @@ pub struct Report {
     pub faults: Vec<FaultReport>,
     #[serde(default)]
     pub owed: Vec<OwedReport>,
+    #[serde(default)]
+    pub last_passes: Vec<LastPass>,
     /// From the daemon, the latest result of each test on each GPU.
     #[serde(default)]
     pub tests: Vec<TestResult>,
@@ -136,6 +138,7 @@ impl From<Report> for scheduler::Standing {
         Self {
             drained_by: report.drained_by,
             gpus: report.gpus,
+            last_passes: report.last_passes,
             first_look_pending: report.first_look_pending,
             ..Self::new(report.verdict, report.reason)
         }
@@ -181,6 +184,8 @@ pub struct FaultReport {
     pub since: Option<Timestamp>,
     #[serde(default)]
     pub drill: bool,
+    #[serde(flatten)]
+    pub struck: StruckJobs,
     /// The failures that follow from it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consequences: Vec<ConsequenceReport>,

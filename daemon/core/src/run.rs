@@ -39,6 +39,11 @@ impl RunRequest {
             .any(|selection| matches!(selection, Selection::Profile(_)))
     }
 
+    /// As its tests follow `gpunodectl diag`.
+    pub(crate) fn what_in_words(&self) -> String {
+        Vec::from_iter(self.what.iter().map(ToString::to_string)).join(" ")
+    }
+
     pub fn needs_gpu(&self) -> bool {
         self.what.iter().any(|selection| selection.needs_gpu())
     }

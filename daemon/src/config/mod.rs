@@ -145,6 +145,19 @@ fn main_file(platform: &dyn Platform, named: Option<&Path>) -> PathBuf {
 
 fn over_defaults(settings: Table) -> anyhow::Result<Config> {
     let mut merged = Table::try_from(Config::default())?;
+    // Older configs may have an entry of their own by this name, which is not meant for epilogs.
+    let own = settings.get("jobs").and_then(|jobs| jobs.get("after-job"));
+    let triggers = ["every", "cron", "at-boot", "after-change", "after-fault"];
+    let is_set = |key: &&str| {
+        own.and_then(|own| own.get(key))
+            .is_some_and(|value| value.as_bool() != Some(false))
+    };
+    if let Some(Value::Table(jobs)) = merged
+        .get_mut("jobs")
+        .filter(|_| triggers.iter().any(is_set))
+    {
+        jobs.remove("after-job");
+    }
     merge(&mut merged, settings);
     Ok(merged.try_into()?)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use gpunode_core::{
     gpu::Gpu,
-    node::{Command, Effect, Event, Refusal, Role, State},
+    node::{Command, Effect, Event, Lane, Refusal, Role, State},
     report::Report,
     rules::{Occasion, Survey, SurveyRequest},
     run::{RunPlan, RunRequest, RunUpdate},
@@ -88,7 +88,7 @@ pub fn diag(
     let (answer, effects) = state.apply_command(Command::StartRun(request), "", clock::now());
     answer?;
     let plan = effects.into_iter().find_map(|effect| match effect {
-        Effect::StartRun(plan) => Some(plan),
+        Effect::StartRun(_, plan) => Some(plan),
         _ => None,
     });
     let survey = thread::scope(|scope| {
@@ -109,7 +109,7 @@ pub fn diag(
     });
     take_in(&mut state, survey, stop);
     if plan.is_some() {
-        state.step(Event::RunEnded, clock::now());
+        state.step(Event::RunEnded(Lane::Main), clock::now());
     }
     let finished = state.run_status(0).and_then(|status| status.report);
     let mut report = finished.unwrap_or_else(|| state.report());
@@ -134,7 +134,7 @@ fn run_tests(
             shared
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .step(Event::Run(result), clock::now()),
+                .step(Event::Run(Lane::Main, result), clock::now()),
         ),
     });
 }
@@ -142,7 +142,7 @@ fn run_tests(
 /// The addresses of the GPUs that this process's batch job was given; none if nothing says.
 fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
     // Where no GPU answers, the report of the checks says more than a refusal would.
-    let applies = claims::inside_batch_job() && gpus.iter().any(|gpu| gpu.present);
+    let applies = claims::own_batch_job().is_some() && gpus.iter().any(|gpu| gpu.present);
     let devices = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let Some(devices) = devices.filter(|_| applies) else {
         return Ok(Vec::new());

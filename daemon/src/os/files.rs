@@ -11,11 +11,15 @@ use serde::de::DeserializeOwned;
 
 /// Replaces `path` in one step with a file that anyone can read.
 pub(crate) fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace(path, contents, 0o644)
+}
+
+pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     // One fixed name, so that a kill leaves no litter behind.
     let draft = path.with_added_extension("new");
     remove(&draft)?;
     let mut file = fs::File::create_new(&draft)?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
+    file.set_permissions(Permissions::from_mode(mode))?;
     file.write_all(contents)?;
     fs::rename(draft, path)
 }

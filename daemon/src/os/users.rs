@@ -9,3 +9,7 @@ pub(crate) fn user_name(uid: u32) -> String {
         .flatten()
         .map_or_else(|| format!("uid {uid}"), |user| user.name)
 }
+
+pub(crate) fn uid_of(name: &str) -> Option<u32> {
+    Some(User::from_name(name).ok()??.uid.as_raw())
+}

@@ -1,6 +1,7 @@
 //! Keeps the state across restarts, and keeps the daemon going while that is impossible.
 
 mod database;
+pub(crate) mod ledger;
 mod migrations;
 mod sidecar;
 mod standing;
@@ -52,7 +53,8 @@ impl Store {
     pub(crate) fn open(paths: &Paths, now: Timestamp) -> (Self, Records) {
         let path = paths.database();
         let (file, saved) = open_file(&path);
-        let spare = Sidecar::new(paths, "spare-state.json");
+        // It names the users of the running jobs.
+        let spare = Sidecar::new(paths, "spare-state.json").for_owner_only();
         let old_spares =
             ["interim-state.json", "unsaved-state.json"].map(|name| Sidecar::new(paths, name));
         let migrated = |old: &Sidecar| {

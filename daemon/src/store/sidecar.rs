@@ -1,5 +1,5 @@
-//! A small file beside the database, which anyone can read. While the state folder takes no
-//! writes it goes into the runtime folder, and so lasts until the next boot.
+//! A small file beside the database, which by default anyone can read. While the state folder
+//! takes no writes it goes into the runtime folder, and so lasts until the next boot.
 
 use std::{
     fs, io,
@@ -14,6 +14,7 @@ use crate::os::files;
 pub(crate) struct Sidecar {
     lasting: PathBuf,
     until_reboot: PathBuf,
+    mode: u32,
     /// What `lasting` holds, once that is known, so that it is not written again.
     written: Option<Option<Vec<u8>>>,
 }
@@ -23,7 +24,15 @@ impl Sidecar {
         Self {
             lasting: paths.state_dir.join(name),
             until_reboot: paths.runtime_dir.join(name),
+            mode: 0o644,
             written: None,
+        }
+    }
+
+    pub(super) fn for_owner_only(self) -> Self {
+        Self {
+            mode: 0o600,
+            ..self
         }
     }
 
@@ -55,8 +64,8 @@ impl Sidecar {
         }
         self.written = None;
         match &contents {
-            Some(contents) => publish_durably(&self.lasting, contents)
-                .inspect_err(|_| drop(files::publish(&self.until_reboot, contents)))?,
+            Some(contents) => replace_durably(&self.lasting, contents, self.mode)
+                .inspect_err(|_| drop(files::replace(&self.until_reboot, contents, self.mode)))?,
             None => files::remove(&self.until_reboot).and(remove_durably(&self.lasting))?,
         }
         files::remove(&self.until_reboot)?;
@@ -78,8 +87,8 @@ impl Sidecar {
     }
 }
 
-fn publish_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
-    files::publish(path, contents)?;
+fn replace_durably(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    files::replace(path, contents, mode)?;
     fs::File::open(path)?.sync_all()?;
     files::sync_folder_of(path)
 }

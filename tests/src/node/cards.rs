@@ -21,6 +21,7 @@ const LASTING: &[(&str, &str)] = &[
     ("performance-state", "0"),
     ("throttle-reasons", "1"),
     ("sm-clock", "1980"),
+    ("application-clock", "1980"),
     ("sm-clocks", "1980 1755 1530 1305 1080 855 630 345"),
     ("memory-clocks", "2619"),
     ("clock-control", "allowed"),

@@ -392,6 +392,8 @@ int nvmlDeviceGetClockInfo(Device device, unsigned kind, unsigned *mhz) {
     return gpu_number(device, "locked-clock", mhz) ? gpu_number(device, "sm-clock", mhz) : SUCCESS;
 }
 
+NUMBER_OF_ANY_KIND(nvmlDeviceGetApplicationsClock, "application-clock")
+
 int nvmlDeviceGetMaxClockInfo(Device device, unsigned kind, unsigned *mhz) {
     return gpu_number(device, kind == MEMORY_CLOCK ? "memory-clocks" : "sm-clocks", mhz);
 }

@@ -17,7 +17,7 @@ def logmsg(level, text): print("log:", text)
 def end(*words): print(*words); sys.exit()
 def event():
     return types.SimpleNamespace(
-        type=os.environ["EVENT"], job=types.SimpleNamespace(id="7.head", rerun=lambda: print("rerun")),
+        type=os.environ["EVENT"], job=types.SimpleNamespace(id="7.head", euser="nobody", Exit_status=2, rerun=lambda: print("rerun")),
         accept=lambda: end("accept"), reject=lambda why: end("reject:", why))
 "#;
 
@@ -57,6 +57,9 @@ fn the_pbs_hook_claims_releases_and_sends_a_refused_job_back() {
     rig.ctl(&["diag", "sm"]).exits(3).says("pbs job 7_head");
     assert_eq!(event("end"), "accept\n");
     rig.ctl(&["diag", "sm"]).exits(0);
+    rig.ctl(&["trace", "--job", "7", "--verbose"])
+        .says("user nobody")
+        .says("exit status 2");
 
     rig.ctl(&["drain", "--reason", "fan é"]).exits(0);
     assert!(event("begin").starts_with("rerun\nreject: gpunode: fan é"));

@@ -2,9 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod after_job;
 mod answers;
+mod batch;
 mod claims;
 mod examples;
+mod ledger;
 mod links;
 mod load;
 mod no_daemon;
@@ -49,14 +52,29 @@ impl Rig {
     }
 
     fn hook_as_nobody(&self, kind: &str, variables: &[(&str, &str)]) -> Run {
-        // The build folder may be closed to other users.
+        let mut command = self.hook_command(&self.public_simulator(), kind);
+        command.uid(NOBODY).gid(NOBODY);
+        Run::of(command.envs(variables.iter().copied()))
+    }
+
+    fn ctl_as_nobody(&self, arguments: &[&str]) -> Run {
+        let mut command = Command::new(self.public_simulator());
+        command.arg("ctl").args(arguments).uid(NOBODY).gid(NOBODY);
+        Run::of(
+            command
+                .current_dir("/")
+                .env_clear()
+                .env(NODE_VARIABLE, self.node.root()),
+        )
+    }
+
+    /// The build folder may be closed to other users.
+    fn public_simulator(&self) -> PathBuf {
         let copy = self.node.path("/gpunode-sim");
         if !copy.exists() {
             Run::of(Command::new("cp").arg(SIMULATOR).arg(&copy)).exits(0);
         }
-        let mut command = self.hook_command(&copy, kind);
-        command.uid(NOBODY).gid(NOBODY);
-        Run::of(command.envs(variables.iter().copied()))
+        copy
     }
 
     fn slurm_prolog(&self, job: &str, gpus: &str) -> Run {

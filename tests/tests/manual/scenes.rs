@@ -23,6 +23,8 @@ impl<'a> Node<'a> {
     pub(crate) fn new(rig: &'a Rig) -> Self {
         let settings = "jobs.boot.enabled = true
             jobs.toolchain.enabled = true
+            jobs.after-job.enabled = true
+            scheduler.gpu-order = 'pci'
             monitor.interval = '500ms'
             monitor.interval-without-persistence = '500ms'
             tests.slow-warn-percent = 99
@@ -46,8 +48,28 @@ impl<'a> Node<'a> {
                     Run::of(ctl.args(["hook", hook]).env("SLURM_JOB_ID", "1")).exits(0);
                 }
             }
+            "job 88121 crashes on GPU 1" => {
+                self.job("88121", 1, "a program on GPU 1 follows a bad pointer")
+            }
+            "GPU 2 turns bad during job 88130" => self.job("88130", 2, "GPU 2 has a bad SM"),
             _ => change(&self.rig.node, scene).unwrap(),
         }
+    }
+
+    fn job(&self, id: &str, gpu: usize, meanwhile: &str) {
+        let variables = [
+            ("SLURM_JOB_ID", id),
+            ("SLURM_JOB_GPUS", &gpu.to_string()),
+            ("SLURM_JOB_USER", "user17"),
+            ("SLURM_JOB_EXIT_CODE2", "1:0"),
+        ];
+        let hook =
+            |kind| Run::of(self.rig.command("ctl").args(["hook", kind]).envs(variables)).exits(0);
+        hook("slurm-prolog");
+        self.rig
+            .wait_for("the claim", |report| !report.claims.is_empty());
+        change(&self.rig.node, meanwhile).unwrap();
+        hook("slurm-epilog");
     }
 
     fn start(&mut self) {

@@ -15,6 +15,7 @@ use gpunoded::outputs::bus::Client;
 
 pub(crate) const NO_JOBS: &str = "[jobs]
 boot.enabled = false
+after-job.enabled = false
 quick.enabled = false
 standard.enabled = false
 burn-in.enabled = false

@@ -6,10 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::Signal;
+
 use crate::{host::output_of, load::wait_until, slurm_cluster::Cluster};
 
 const GPUS: usize = 8;
 const PROLOGS: usize = 2000;
+const JOBS: usize = 200;
 const FAULTS: usize = 20;
 
 fn summary(mut times: Vec<Duration>) -> String {
@@ -72,4 +75,34 @@ fn prolog_and_drain() {
     cluster.start_slurmd();
     time_prologs(&cluster);
     time_faults(&cluster);
+}
+
+#[test]
+#[ignore = "needs tests/rig/benchmark"]
+fn throughput_of_short_jobs() {
+    let (cluster, mut daemon) = Cluster::started(GPUS);
+    let mut seconds = [Vec::new(), Vec::new()];
+    for is_on in [false, true, true, false, false, true] {
+        // With an empty state, every GPU is due for its test.
+        daemon.end(Signal::TERM).unwrap();
+        std::fs::remove_dir_all(&cluster.paths.state_dir).unwrap();
+        cluster.configure(&format!("jobs.after-job.enabled = {is_on}\ntests.slow-warn-percent = 99\ntests.slow-fail-percent = 99"));
+        daemon = cluster.start();
+        let begun = Instant::now();
+        cluster.submit(
+            &format!("--wait --gres=gpu:1 --array=1-{JOBS}"),
+            "sleep 1; date +%s.%N >>ends",
+        );
+        let waited = begun.elapsed().as_secs_f64();
+        // sbatch notices the end only after many seconds.
+        let late: f64 = output_of("awk -v now=$(date +%s.%N) 'END { print now - $1 }' ends")
+            .parse()
+            .unwrap();
+        seconds[usize::from(is_on)].push(waited - late);
+    }
+    let [off, on] = seconds;
+    let loss = 100.0 * (1.0 - off.iter().sum::<f64>() / on.iter().sum::<f64>());
+    println!(
+        "figure: {JOBS} jobs of 1 s take {off:.1?} s, and with tests after jobs {on:.1?} s: {loss:.1}% lost"
+    );
 }

@@ -49,8 +49,10 @@ fn the_load_sensor_stops_and_starts_jobs_with_the_verdict() {
     let host = Host::new(1, LOGS);
     let _daemon = host.start();
     start_cluster();
-    submit(AS_USER, "first", "", "echo ran");
+    submit(AS_USER, "first", "", "echo ran; exit 3");
     wait_for_output("cat first", "ran");
+    let trace = format!("{AS_USER} gpunodectl trace --job 1 --verbose");
+    wait_for_output(&trace, "exit status 3");
 
     host.break_gpu();
     wait_for_output(QUEUES, "alarm hl:gpunode_drained=1");

@@ -17,6 +17,7 @@ mod slurm;
 mod slurm_boot;
 mod slurm_cluster;
 mod slurm_guides;
+mod slurm_jobs;
 mod slurm_ownership;
 #[path = "../manual/transcript.rs"]
 mod transcript;

@@ -31,6 +31,7 @@ const fn action(name: &'static str, weight: u32, apply: fn(&mut World, usize)) -
 const HARMLESS: &[Action] = &[
     action("a job arrives", 30, World::submit_job),
     action("a job starts or stops computing", 4, World::job_computes),
+    action("a user suspects a GPU", 2, World::suspect),
     action("a user's program fails", 6, World::users_xid),
     action("the daemon crashes", 4, |world, _| world.crash_daemon()),
     action("the daemon is restarted", 2, |world, _| {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use gpunode_core::{
     history::Kind,
-    node::{Command, Effect, Event, Refusal, Role, Start, State},
+    ledger::Note,
+    node::{Command, Effect, Event, Lane, Refusal, Role, Start, State},
     report::{Report, Verdict},
     scheduler::Standing,
     stored::Records,
@@ -19,7 +20,12 @@ pub(crate) struct Daemon {
     /// As last published.
     pub report: Report,
     pub survey: Option<SurveyOut>,
-    pub run: Option<Run>,
+    /// One for each lane.
+    pub runs: [Option<Run>; 2],
+    /// What the hooks have written since it last read the claims.
+    pub notes: Vec<Note>,
+    /// The epilogs that it has heard of and not let go, each with when it heard.
+    pub epilogs: Vec<(String, Duration)>,
     pub log_read: usize,
     pub log_due: Option<Duration>,
     pub claims_due: Option<Duration>,
@@ -69,7 +75,9 @@ impl World {
             state,
             report: Report::default(),
             survey: None,
-            run: None,
+            runs: [None, None],
+            notes: Vec::new(),
+            epilogs: Vec::new(),
             log_due: Some(self.within(2)),
             claims_due: None,
             link_due: None,
@@ -87,8 +95,14 @@ impl World {
     /// SIGTERM: the workers are stopped and waited for.
     pub(crate) fn stop_daemon(&mut self) {
         self.send(Event::Stopping);
-        while self.daemon.as_ref().is_some_and(|own| own.run.is_some()) {
-            self.run_goes_on();
+        for lane in Lane::ALL {
+            while self
+                .daemon
+                .as_ref()
+                .is_some_and(|own| own.runs[lane as usize].is_some())
+            {
+                self.run_goes_on(lane);
+            }
         }
         self.kill_daemon();
     }
@@ -169,16 +183,21 @@ impl World {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Survey(request) => self.start_survey(&request),
-            Effect::StartRun(plan) => self.start_run(*plan),
+            Effect::StartRun(lane, plan) => self.start_run(lane, *plan),
             Effect::StopSurvey => self.stop_survey(),
-            Effect::StopRun => _ = self.interrupt_run(|_| true),
+            Effect::StopRun(lane) => _ = self.interrupt_run(lane, |_| true),
             Effect::Record(entry) => {
                 let is_fault = entry.kind() == Some(Kind::Fault);
                 self.tally.count_if(is_fault, Reached::FaultOpened);
                 let label = || entry.subject.label(&entry.kind);
                 self.note(|_| format!("    {}: {}", label(), entry.message));
             }
-            Effect::Keep(_) => {}
+            Effect::EndEpilog(ticket) => {
+                if let Some(daemon) = &mut self.daemon {
+                    daemon.epilogs.retain(|(own, _)| *own != ticket);
+                }
+            }
+            Effect::Keep(_) | Effect::Ledger(_) | Effect::ListServed(_) => {}
             Effect::Ready => self.open_gate(),
         }
     }

@@ -1,6 +1,6 @@
 //! What must hold after every step.
 
-use gpunode_core::{report::Verdict, run::RunPlan};
+use gpunode_core::{batch_jobs::EPILOG_DEADLINE, report::Verdict, run::RunPlan};
 
 use crate::{
     ledger::{Cause, Entry},
@@ -22,6 +22,11 @@ impl World {
         {
             self.ledger.survey_lost();
         }
+        let is_in_time = |(_, heard): &(String, _)| uptime < *heard + EPILOG_DEADLINE;
+        assert!(
+            daemon.epilogs.iter().all(is_in_time),
+            "an epilog is held past its deadline"
+        );
         let report = &daemon.report;
         let (verdict, is_pending) = (report.verdict, report.first_look_pending);
         assert!(

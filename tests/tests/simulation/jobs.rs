@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use gpunode_core::{
-    node::{Effect, Event, Role},
+    catalogue::Test,
+    ledger::{self, Ending, Note, Parting},
+    node::{Command, Effect, Event, Lane, Role, Suspicion},
     report::Verdict,
     scheduler::{Allocation, Claim, Claims, Kind, Standing},
     stored::Records,
 };
+use jiff::Timestamp;
 
 use crate::{machine::address, scheduler::Scheduler, survey, tally::Reached, world::World};
 
 pub(crate) struct Job {
     pub slot: usize,
+    started: Timestamp,
     /// Until then its GPU looks idle.
     pub computes: bool,
     /// An uptime.
@@ -42,19 +46,52 @@ impl World {
         let ends = self.within(length);
         self.jobs.push(Job {
             slot,
+            started: self.machine.now.wall,
             computes: self.random.bool(),
             ends,
         });
+        self.write_note(slot, self.machine.now.wall, None);
         self.make_way_for_jobs();
         self.jobs_changed();
     }
 
     pub(crate) fn end_job(&mut self, place: usize) {
-        self.jobs.remove(place);
+        let job = self.jobs.remove(place);
+        let parting = Parting {
+            time: self.machine.now.wall,
+            ending: Ending::Exit(self.random.u32(..2)),
+        };
+        self.write_note(job.slot, job.started, Some(parting));
         self.jobs_changed();
-        if self.site.has_prolog {
-            self.send(Event::LookAgain);
+    }
+
+    /// The scheduler here does not wait for its epilogs, so a test may meet the next job.
+    fn write_note(&mut self, slot: usize, started: Timestamp, parting: Option<Parting>) {
+        let variable = |name: &str| {
+            ["SLURM_JOB_ID", "SLURM_JOB_UID"]
+                .contains(&name)
+                .then(|| slot.to_string())
+        };
+        let note = Note {
+            job: ledger::Job::of_hook(Kind::Slurm, variable, started, parting)
+                .expect("it has an id"),
+            claim: slot.to_string(),
+            gpus: Allocation::These([address(slot)].into()),
+            ticket: parting.map(|_| self.step.to_string()),
+        };
+        if let Some(daemon) = self.daemon.as_mut().filter(|_| self.site.has_prolog) {
+            daemon.notes.push(note);
         }
+    }
+
+    pub(crate) fn suspect(&mut self, slot: usize) {
+        let suspicion = Suspicion {
+            user: Some(slot as u32),
+            test: self.random.bool().then_some(Test::GemmFp64),
+            reason: "NaN".into(),
+            ..Suspicion::default()
+        };
+        self.command(Command::Suspect(suspicion), |_| {});
     }
 
     pub(crate) fn job_computes(&mut self, slot: usize) {
@@ -68,8 +105,10 @@ impl World {
     pub(crate) fn make_way_for_jobs(&mut self) {
         let noticed = (self.jobs.iter()).filter(|job| job.computes || self.site.has_prolog);
         let slots = Vec::from_iter(noticed.map(|job| job.slot));
-        let was_at_work = self.interrupt_run(|slot| slots.contains(&slot));
-        self.tally.count_if(was_at_work, Reached::JobEndedTest);
+        for lane in Lane::ALL {
+            let was_at_work = self.interrupt_run(lane, |slot| slots.contains(&slot));
+            self.tally.count_if(was_at_work, Reached::JobEndedTest);
+        }
     }
 
     fn jobs_changed(&mut self) {
@@ -97,6 +136,20 @@ impl World {
             (daemon.claimed, daemon.claims_due) = (claimed, None);
         }
         self.send(Event::Claims(claims));
+        let notes = self
+            .daemon
+            .as_mut()
+            .map(|own| std::mem::take(&mut own.notes));
+        for note in notes.unwrap_or_default() {
+            if let (Some(daemon), Some(ticket)) = (&mut self.daemon, &note.ticket)
+                && !daemon.report.first_look_pending
+            {
+                daemon
+                    .epilogs
+                    .push((ticket.clone(), self.machine.now.uptime));
+            }
+            self.send(Event::Job(Box::new(note)));
+        }
     }
 
     fn prolog_admits(&mut self) -> bool {

@@ -19,7 +19,7 @@ const START_UP: Duration = Duration::from_millis(500);
 pub(crate) struct Run {
     /// The step of the simulation at which it began.
     pub began: u64,
-    lanes: Vec<Lane>,
+    seats: Vec<Seat>,
     steps: VecDeque<Step>,
     /// Of the test that has ended: its results, and the failures that are being retried.
     updates: VecDeque<RunUpdate>,
@@ -27,7 +27,7 @@ pub(crate) struct Run {
     pub due: Duration,
 }
 
-struct Lane {
+struct Seat {
     gpu: Gpu,
     card: Card,
     has_failed: bool,
@@ -36,7 +36,7 @@ struct Lane {
 
 impl Run {
     pub(crate) fn new(plan: RunPlan, began: u64, machine: &Machine) -> Self {
-        let lane = |gpu: Gpu| Lane {
+        let seat = |gpu: Gpu| Seat {
             card: Card::named_by(&gpu.subject()).expect("a run's GPUs are known"),
             has_failed: false,
             is_interrupted: gpu.busy,
@@ -45,7 +45,7 @@ impl Run {
         let mut run = Self {
             began,
             steps: burn::steps(&plan.request, 1.0).into(),
-            lanes: plan.gpus.into_iter().map(lane).collect(),
+            seats: plan.gpus.into_iter().map(seat).collect(),
             updates: VecDeque::new(),
             due: Duration::ZERO,
         };
@@ -54,17 +54,24 @@ impl Run {
     }
 
     pub(crate) fn cards(&self) -> impl Iterator<Item = Card> {
-        self.lanes.iter().map(|lane| lane.card)
+        self.seats.iter().map(|seat| seat.card)
+    }
+
+    pub(crate) fn cards_at_work(&self) -> impl Iterator<Item = Card> {
+        self.seats
+            .iter()
+            .filter(|seat| seat.is_at_work())
+            .map(|seat| seat.card)
     }
 
     /// Returns whether a test was at work on any of the slots that `which` picks.
     pub(crate) fn interrupt(&mut self, which: impl Fn(usize) -> bool, machine: &Machine) -> bool {
         let mut was_at_work = false;
-        for lane in self.lanes.iter_mut().filter(|lane| which(lane.card.slot)) {
-            was_at_work |= lane.is_at_work();
-            lane.is_interrupted = true;
+        for seat in self.seats.iter_mut().filter(|seat| which(seat.card.slot)) {
+            was_at_work |= seat.is_at_work();
+            seat.is_interrupted = true;
         }
-        if !self.lanes.iter().any(Lane::is_at_work) {
+        if !self.seats.iter().any(Seat::is_at_work) {
             self.due = self.due.min(machine.now.uptime + START_UP);
         }
         was_at_work
@@ -93,7 +100,7 @@ impl Run {
     }
 
     fn set_due(&mut self, machine: &Machine) {
-        let works = self.updates.is_empty() && self.lanes.iter().any(Lane::is_at_work);
+        let works = self.updates.is_empty() && self.seats.iter().any(Seat::is_at_work);
         let next = self.steps.front().filter(|_| works);
         self.due = machine.now.uptime + next.map_or(Duration::ZERO, length);
     }
@@ -104,30 +111,30 @@ impl Run {
             let skipped = TestResult::new(test, Subject::NODE, Outcome::Skipped, "no MPI");
             return vec![skipped];
         }
-        let (working, barred): (Vec<&Lane>, _) =
-            self.lanes.iter().partition(|lane| lane.is_at_work());
+        let (working, barred): (Vec<&Seat>, _) =
+            self.seats.iter().partition(|seat| seat.is_at_work());
         let mut results = match test.entry().stage {
             Stage::AllGpus => test_peers(step, &working, machine, random),
-            _ => Vec::from_iter(working.iter().map(|lane| {
-                let halt = halt(test, lane.card, machine, random);
+            _ => Vec::from_iter(working.iter().map(|seat| {
+                let halt = halt(test, seat.card, machine, random);
                 let mut run = step_run(step, halt);
                 if run.measurement.halt.as_ref().is_some_and(Halt::is_fault) {
-                    let retry = step_run(step, self::halt(test, lane.card, machine, random));
+                    let retry = step_run(step, self::halt(test, seat.card, machine, random));
                     run.recurrence = Recurrence::shown_by(&retry.measurement);
                 }
-                burn::judge(lane.target(), &run)
+                burn::judge(seat.target(), &run)
             })),
         };
-        results.extend(barred.iter().map(|lane| lane.left_out(test)));
-        for lane in &mut self.lanes {
-            let mut own = results.iter().filter(|result| lane.gpu.is(&result.subject));
-            lane.has_failed |= own.any(|result| result.advice.is_some());
+        results.extend(barred.iter().map(|seat| seat.left_out(test)));
+        for seat in &mut self.seats {
+            let mut own = results.iter().filter(|result| seat.gpu.is(&result.subject));
+            seat.has_failed |= own.any(|result| result.advice.is_some());
         }
         results
     }
 }
 
-impl Lane {
+impl Seat {
     fn is_at_work(&self) -> bool {
         !self.has_failed && !self.is_interrupted
     }
@@ -166,19 +173,19 @@ fn halt(test: Test, card: Card, machine: &Machine, random: &mut Rng) -> Option<H
     })
 }
 
-fn test_peers(step: Step, lanes: &[&Lane], machine: &Machine, random: &mut Rng) -> Vec<TestResult> {
-    if lanes.len() < 2 {
-        let alone = |lane: &&Lane| (lane.target()).result(step.test, Outcome::Skipped, "no peer");
-        return lanes.iter().map(alone).collect();
+fn test_peers(step: Step, seats: &[&Seat], machine: &Machine, random: &mut Rng) -> Vec<TestResult> {
+    if seats.len() < 2 {
+        let alone = |seat: &&Seat| (seat.target()).result(step.test, Outcome::Skipped, "no peer");
+        return seats.iter().map(alone).collect();
     }
-    let halts = lanes
+    let halts = seats
         .iter()
-        .map(|lane| halt(step.test, lane.card, machine, random));
+        .map(|seat| halt(step.test, seat.card, machine, random));
     let halts = Vec::from_iter(halts);
     let mut run = step_run(step, halts.iter().flatten().next().cloned());
     let copy = |from: usize| PeerCopy {
         from,
-        to: (from + 1) % lanes.len(),
+        to: (from + 1) % seats.len(),
         direct: true,
         bytes: 1 << 30,
         seconds: 0.01,
@@ -187,8 +194,8 @@ fn test_peers(step: Step, lanes: &[&Lane], machine: &Machine, random: &mut Rng) 
             _ => None,
         },
     };
-    run.measurement.peer_copies = (0..lanes.len()).map(copy).collect();
-    burn::judge_peers(&Vec::from_iter(lanes.iter().map(|lane| &lane.gpu)), &run)
+    run.measurement.peer_copies = (0..seats.len()).map(copy).collect();
+    burn::judge_peers(&Vec::from_iter(seats.iter().map(|seat| &seat.gpu)), &run)
 }
 
 fn step_run(step: Step, halt: Option<Halt>) -> StepRun {

@@ -62,6 +62,7 @@ impl Site {
             "[jobs.boot]\ntests = ['quick', 'gemm-fp64']\nat-boot = true",
             &when(self.has_long_boot_test, "duration = '10min'"),
             "[jobs.toolchain]\ntests = ['toolchain']\nafter-change = true",
+            "[jobs.after-job]\ntests = ['quick']\nafter-job = true",
             "[jobs.quick]\ntests = ['quick']\nevery = '3h'",
             &when(self.tests_after_fault, "after-fault = true"),
             "[jobs.standard]\ntests = ['standard']\nevery = '1d'",

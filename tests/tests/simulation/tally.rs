@@ -21,6 +21,8 @@ milestones! {
     HookWithoutDaemon,
     JobEndedTest,
     RunBesideJob,
+    TestAfterJob,
+    TwoRunsAtOnce,
     FaultOpened,
     WrongAnswer,
     LuckyRetry,

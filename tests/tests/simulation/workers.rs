@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpunode_core::{
-    node::Event,
+    node::{Event, Lane},
     rules::{Survey, SurveyRequest},
     run::{RunPlan, RunUpdate},
 };
@@ -89,29 +89,50 @@ impl World {
         self.send(Event::KernelLog(self.machine.log_after(read)));
     }
 
-    pub(crate) fn start_run(&mut self, plan: RunPlan) {
+    pub(crate) fn start_run(&mut self, lane: Lane, plan: RunPlan) {
         self.check_run_may_start(&plan);
+        self.tally
+            .count_if(lane == Lane::AfterJob, Reached::TestAfterJob);
         let run = Run::new(plan, self.step, &self.machine);
-        self.ledger.under_test = run.cards().collect();
-        let earlier = self.daemon.as_mut().and_then(|own| own.run.replace(run));
-        assert!(earlier.is_none(), "two runs at once");
-        self.make_way_for_jobs();
-    }
-
-    pub(crate) fn interrupt_run(&mut self, which: impl Fn(usize) -> bool) -> bool {
-        let run = self.daemon.as_mut().and_then(|own| own.run.as_mut());
-        run.is_some_and(|run| run.interrupt(which, &self.machine))
-    }
-
-    pub(crate) fn run_goes_on(&mut self) {
         let Some(daemon) = &mut self.daemon else {
             return;
         };
-        let run = daemon.run.as_mut().expect("a run is under way");
+        for other in daemon.runs.iter().flatten() {
+            assert!(
+                !other
+                    .cards_at_work()
+                    .any(|card| run.cards().any(|own| own == card)),
+                "two runs on one GPU"
+            );
+            self.tally.count(Reached::TwoRunsAtOnce);
+        }
+        assert!(
+            daemon.runs[lane as usize].replace(run).is_none(),
+            "two runs in one lane"
+        );
+        self.ledger.under_test = daemon.runs.iter().flatten().flat_map(Run::cards).collect();
+        self.make_way_for_jobs();
+    }
+
+    pub(crate) fn interrupt_run(&mut self, lane: Lane, which: impl Fn(usize) -> bool) -> bool {
+        let run = self
+            .daemon
+            .as_mut()
+            .and_then(|own| own.runs[lane as usize].as_mut());
+        run.is_some_and(|run| run.interrupt(which, &self.machine))
+    }
+
+    pub(crate) fn run_goes_on(&mut self, lane: Lane) {
+        let Some(daemon) = &mut self.daemon else {
+            return;
+        };
+        let run = daemon.runs[lane as usize]
+            .as_mut()
+            .expect("a run is under way");
         let Some(update) = run.next(&self.machine, &mut self.random) else {
-            daemon.run = None;
-            self.ledger.under_test.clear();
-            return self.send(Event::RunEnded);
+            daemon.runs[lane as usize] = None;
+            self.ledger.under_test = daemon.runs.iter().flatten().flat_map(Run::cards).collect();
+            return self.send(Event::RunEnded(lane));
         };
         match &update {
             RunUpdate::EarlyFailure(failure) => self.ledger.told_failure(failure),
@@ -126,6 +147,6 @@ impl World {
             let label = || result.subject.label(result.name.word());
             self.note(|_| format!("  {} {} {}", label(), result.outcome, result.detail));
         }
-        self.send(Event::Run(update));
+        self.send(Event::Run(lane, update));
     }
 }

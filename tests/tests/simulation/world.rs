@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use gpunode_core::{config::Config, node::Event, report::Report};
+use gpunode_core::{
+    config::Config,
+    node::{Event, Lane},
+    report::Report,
+};
 
 use crate::{
     actions::draw_storm,
@@ -50,7 +54,7 @@ pub(crate) struct World {
 enum Due {
     DaemonStart,
     Survey,
-    Run,
+    Run(Lane),
     KernelLog,
     Claims,
     SchedulerLink,
@@ -122,7 +126,7 @@ impl World {
         match due {
             Due::DaemonStart => self.start_daemon(),
             Due::Survey => self.survey_ends(),
-            Due::Run => self.run_goes_on(),
+            Due::Run(lane) => self.run_goes_on(lane),
             Due::KernelLog => self.read_log(),
             Due::Claims => self.tell_claims(),
             Due::SchedulerLink => self.align_scheduler(),
@@ -135,7 +139,14 @@ impl World {
         let of_daemon = self.daemon.iter().flat_map(|daemon| {
             [
                 (daemon.survey.as_ref().map(|out| out.due), Due::Survey),
-                (daemon.run.as_ref().map(|run| run.due), Due::Run),
+                (
+                    daemon.runs[0].as_ref().map(|run| run.due),
+                    Due::Run(Lane::Main),
+                ),
+                (
+                    daemon.runs[1].as_ref().map(|run| run.due),
+                    Due::Run(Lane::AfterJob),
+                ),
                 (daemon.log_due, Due::KernelLog),
                 (daemon.claims_due, Due::Claims),
                 (daemon.link_due, Due::SchedulerLink),

@@ -7,12 +7,14 @@ mod fleet;
 mod maps;
 mod node;
 mod plot;
+mod summary;
 mod timeline;
 mod toolchain;
 mod unit;
 
 use gpunode_core::{
-    catalogue::Test, finding::Outcome, fleet::Comparison, report::Report, text::one_line,
+    catalogue::Test, finding::Outcome, fleet::Comparison, report::Report, summary::Summary,
+    text::one_line,
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -36,6 +38,17 @@ pub(crate) fn page(found: Option<&Comparison>, reports: &[Report], notes: &[Stri
         @for note in notes { p.note { (one_line(note)) } }
         @for report in reports { (node::article(report, &remarks(report))) }
     };
+    document(&title, &body)
+}
+
+pub(crate) fn summary_page(found: &Summary, notes: &[String]) -> String {
+    document(
+        &super::summary::headline(found),
+        &summary::article(found, notes),
+    )
+}
+
+fn document(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -61,6 +61,7 @@ fn fault(report: &Report, fault: &FaultReport) -> Markup {
                 @for effect in &fault.consequences {
                     dt { "also" } dd { (one_line(&effect.id)) ": " (one_line(&effect.summary)) }
                 }
+                @if !fault.struck.jobs.is_empty() { dt { "jobs" } dd { (one_line(&fault.struck.to_string())) } }
                 dt { "next" } dd { (one_line(&fault.action)) }
                 dt { "clears" } dd { (one_line(&fault.clears)) }
             }

@@ -11,9 +11,7 @@ use std::{
 use gpunode_core::text::{one_line, shorten};
 use serde::{Deserialize, de::IgnoredAny};
 
-/// Many times the report of a burn-in on 8 GPUs.
-const REPORT_LIMIT: usize = 64 << 20;
-const CHUNK: usize = 64 << 10;
+use crate::lines::{self, split_label, within_limit};
 
 /// Text that should hold a report, or several.
 pub(super) struct Piece {
@@ -94,10 +92,7 @@ pub(super) struct Rest {
 }
 
 impl<'a> Framer<'a> {
-    pub(super) fn read(
-        mut source: impl Read,
-        deliver: &'a mut dyn FnMut(Piece),
-    ) -> io::Result<Rest> {
+    pub(super) fn read(source: impl Read, deliver: &'a mut dyn FnMut(Piece)) -> io::Result<Rest> {
         let mut framer = Self {
             deliver,
             line: 0,
@@ -106,34 +101,12 @@ impl<'a> Framer<'a> {
             remarks: BTreeMap::new(),
             headless: BTreeSet::new(),
         };
-        let mut decoder = encoding_rs::UTF_8.new_decoder();
-        let mut bytes = vec![0; CHUNK];
-        // A stray byte becomes a replacement character of three.
-        let mut decoded = String::with_capacity(3 * CHUNK + 16);
-        let mut partial = String::new();
-        loop {
-            let length = source.read(&mut bytes)?;
-            decoded.clear();
-            let _ = decoder.decode_to_string(&bytes[..length], &mut decoded, length == 0);
-            for part in decoded.split_inclusive('\n') {
-                partial.push_str(part);
-                if partial.ends_with('\n') {
-                    framer.take_line(&partial)?;
-                    partial.clear();
-                }
-            }
-            within_limit(&partial)?;
-            if length == 0 {
-                framer.take_line(&partial)?;
-                return Ok(framer.finish());
-            }
-        }
+        lines::read(source, |line| framer.take_line(line))?;
+        Ok(framer.finish())
     }
 
     fn take_line(&mut self, line: &str) -> io::Result<()> {
         self.line += 1;
-        // Joined files keep their byte order marks.
-        let line = (line.trim_start_matches('\u{feff}')).trim_end_matches(['\n', '\r']);
         let (label, text) = split_label(line);
         if text == "{" || text.starts_with(r#"{"schema":"#) {
             self.close(label);
@@ -209,25 +182,6 @@ impl<'a> Framer<'a> {
             silent: silent.collect(),
             a_remark,
         }
-    }
-}
-
-fn within_limit(text: &str) -> io::Result<()> {
-    if text.len() > REPORT_LIMIT {
-        let limit = REPORT_LIMIT >> 20;
-        let message = format!("a line or a report is over the limit of {limit} MiB");
-        return Err(io::Error::other(message));
-    }
-    Ok(())
-}
-
-/// Parts ` 12: text` or `gn001: text`. An unlabelled line has the empty label.
-fn split_label(line: &str) -> (&str, &str) {
-    let start = line.trim_start_matches(' ');
-    let rest = start.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.@/".contains(c));
-    match (&start[..start.len() - rest.len()], rest.strip_prefix(':')) {
-        ("", _) | (_, None) => ("", line),
-        (label, Some(text)) => (label, text.strip_prefix(' ').unwrap_or(text)),
     }
 }
 

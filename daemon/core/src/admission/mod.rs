@@ -143,7 +143,9 @@ impl<'a> Grounds<'a> {
     fn healthy_reason(self) -> String {
         let gpus = self.sight.seen.map_or(&[][..], |seen| &seen.gpus);
         let is_untested = |gpu: &&Gpu| {
-            let owes = |debt: &Debt| debt.proof().needs_gpu() && gpu.is(debt.subject());
+            let owes = |debt: &Debt| {
+                !debt.cause().follows_a_job() && debt.proof().needs_gpu() && gpu.is(debt.subject())
+            };
             self.owed.all().iter().any(owes) || self.skipped.iter().any(|skipped| gpu.is(skipped))
         };
         let all = counted(gpus.len(), "GPU");

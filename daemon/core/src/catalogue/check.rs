@@ -160,6 +160,7 @@ words! {
         Proof = "proof",
         /// A GPU in doubt waits for its test.
         Suspect = "suspect",
+        LeftBehind = "left-behind",
         Scheduler = "scheduler",
         Config = "config",
         StateStore = "state-store",
@@ -176,6 +177,7 @@ impl SelfCheck {
             Self::BootTest => "the boot test has not passed yet",
             Self::Proof => "the GPU owes a test that gpunode cannot run",
             Self::Suspect => "the GPU waits for a test",
+            Self::LeftBehind => "the GPU is not as its last job found it",
             Self::Scheduler => "the scheduler needs an admin's help",
             Self::Config => "the config has a mistake",
             Self::StateStore => "gpunode cannot save its state",

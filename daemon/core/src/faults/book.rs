@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     catalogue::Test,
-    finding::{Blame, Check, Subject},
+    finding::{Blame, Check, StruckJobs, Subject},
     gpu::Gpu,
     proof::Failures,
     stored::{FaultBookRecord, OccurrenceRecord},
@@ -35,6 +35,8 @@ struct Occurrence {
 /// Where and when a failure was seen.
 #[derive(Clone, Copy)]
 pub(crate) struct Sighting<'a> {
+    /// The ids of the batch jobs that have its subject.
+    pub jobs: &'a [String],
     pub source: Source,
     pub boot_id: &'a str,
     pub time: Timestamp,
@@ -91,6 +93,10 @@ impl FaultBook {
                 boot_id: seen.boot_id.to_owned(),
                 times: 0,
                 chronic: false,
+                jobs: StruckJobs {
+                    jobs: seen.jobs.to_vec(),
+                    more_jobs: 0,
+                },
                 foreign: None,
             });
             self.standing.len() - 1
@@ -132,8 +138,22 @@ impl FaultBook {
     pub(crate) fn restate(&mut self, check: &Check) {
         let fault = self.standing.iter_mut().find(|fault| fault.is_about(check));
         if let (Some(fault), Some(advice)) = (fault, &check.advice) {
+            fault.meaning = Some(check.meaning());
             (fault.summary, fault.advice) = (check.detail.clone(), advice.clone());
         }
+    }
+
+    /// Returns the fault that `is_it`, if it had named no jobs and now does.
+    pub(crate) fn name_jobs(
+        &mut self,
+        is_it: impl Fn(&Fault) -> bool,
+        jobs: Vec<String>,
+        more_jobs: u32,
+    ) -> Option<&Fault> {
+        let fault = self.standing.iter_mut().find(|fault| is_it(fault))?;
+        let is_news = fault.jobs.jobs.is_empty() && !jobs.is_empty();
+        fault.jobs = StruckJobs { jobs, more_jobs };
+        is_news.then_some(fault)
     }
 
     /// Ends the faults that `ends` picks, and returns them.

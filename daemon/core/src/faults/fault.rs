@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::settings::{Settings, WrongAnswer};
 use crate::{
     catalogue::{CheckName, Part, Selection, Test},
-    finding::{Advice, Blame, Check, Clears, Subject},
+    finding::{Advice, Blame, Check, Clears, StruckJobs, Subject},
     proof::{Length, Proof},
     stored::FaultRecord,
     time::Period,
@@ -40,6 +40,7 @@ pub(crate) struct Fault {
     pub(super) times: usize,
     /// It keeps coming back, so only an operator ends it.
     pub(super) chronic: bool,
+    pub(super) jobs: StruckJobs,
     /// Its record, if that has words from a newer release. It is stored again as it was found.
     pub(super) foreign: Option<Box<FaultRecord>>,
 }
@@ -85,6 +86,10 @@ impl Fault {
 
     pub(crate) fn boot_id(&self) -> &str {
         &self.boot_id
+    }
+
+    pub(crate) fn jobs(&self) -> &StruckJobs {
+        &self.jobs
     }
 
     pub(crate) fn times(&self) -> usize {

@@ -3,7 +3,7 @@
 use super::fault::{Fault, Source};
 use crate::{
     catalogue::Remedy,
-    finding::{Advice, Blame, Clears},
+    finding::{Advice, Blame, Clears, StruckJobs},
     stored::FaultRecord,
     time::Period,
 };
@@ -29,6 +29,10 @@ impl From<FaultRecord> for Fault {
             boot_id: record.boot_id,
             times: record.times,
             chronic: record.chronic,
+            jobs: StruckJobs {
+                jobs: record.jobs,
+                more_jobs: record.more_jobs,
+            },
             foreign,
         }
     }
@@ -99,6 +103,8 @@ impl From<&Fault> for FaultRecord {
             boot_id: fault.boot_id.clone(),
             times: fault.times,
             chronic: fault.chronic,
+            jobs: fault.jobs.jobs.clone(),
+            more_jobs: fault.jobs.more_jobs,
         }
     }
 }

@@ -21,6 +21,7 @@ fn retest() -> Clears {
 fn raise(book: &mut FaultBook, check: &Check, day: i64) -> bool {
     let time = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(24 * day);
     let seen = Sighting {
+        jobs: &[],
         is_fabric_outage: false,
         source: Source::Test,
         boot_id: "boot",

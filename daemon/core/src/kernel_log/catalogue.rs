@@ -134,7 +134,7 @@ pub(crate) fn names_a_fault(name: &str) -> bool {
 
 impl Topic {
     /// `xid79`, `off-bus`.
-    pub(super) fn fault_name(self) -> String {
+    pub(crate) fn fault_name(self) -> String {
         match (self.origin().code, entry(self)) {
             (Some(code), _) => format!("{}{code}", self.kind),
             (None, Some(_)) => self.kind.to_string(),

@@ -11,7 +11,7 @@ use crate::{
     kernel_log,
     owed::{Cause, Debt},
     rules::{Occasion, can_accept_link},
-    runs::{Run, changes_clocks},
+    runs::{Lane, Run, changes_clocks},
     text::{counted, shorten},
     time::Moment,
 };
@@ -39,6 +39,7 @@ impl State {
             Command::AcceptInventory => self.accept_inventory(by),
             Command::AcceptLink { id } => self.accept_link(id.trim(), by),
             Command::StartRun(request) => self.queue_diag(request).map(|id| id.to_string()),
+            Command::Suspect(suspicion) => self.suspect(&suspicion, by),
             Command::CancelRun { run } => self.cancel_run(run.trim(), by),
         };
         (answer, self.settle())
@@ -108,7 +109,7 @@ impl State {
             return Err(Refusal::Refused(refusal));
         }
         let because = format!("cleared by {by}");
-        let released = self.release_run(id);
+        let released = self.release_run(id) | self.leftovers.accept(is_named);
         let waived = self.waive(&format!("waived by {by}"), |debt| {
             is_named(&debt.name()) || is_named(SelfCheck::Proof.word())
         });
@@ -123,9 +124,11 @@ impl State {
             self.faults_ended(&ended, &because);
             self.owe(tests);
             if self.faults.all().is_empty()
-                && self.runs.running().is_some_and(Run::is_only_retrying)
+                && self.runs[Lane::Main]
+                    .running()
+                    .is_some_and(Run::is_only_retrying)
             {
-                self.outbox.push(Effect::StopRun);
+                self.outbox.push(Effect::StopRun(Lane::Main));
             }
             self.poller.want(Occasion::Poll);
             return Ok(format!("cleared {id}{}", test.unwrap_or_default()));
@@ -252,6 +255,7 @@ impl State {
             self.faults_ended(&ended, &format!("its card was retired by {by}"));
             self.results.forget(|result| card.is(&result.subject));
             self.owed.retire(card);
+            card.gpu.iter().for_each(|uuid| self.passes.retire(uuid));
         }
         self.forget_the_last_look();
         let outcome = format!(
@@ -315,6 +319,6 @@ impl State {
     /// Nothing is known of the node as it now stands until it has been looked at.
     fn forget_the_last_look(&mut self) {
         self.stop_all_work();
-        self.seen = None;
+        (self.seen, self.polled) = (None, None);
     }
 }

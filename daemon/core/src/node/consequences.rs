@@ -11,7 +11,7 @@ use crate::{
     history::Kind,
     owed::{Debt, Pace, Terms},
     rules::is_removed_site_check,
-    runs::{Origin, changes_clocks},
+    runs::{Lane, Origin, changes_clocks},
     scheduler::OnUnknown,
     stored::UnderwayRecord,
 };
@@ -34,7 +34,12 @@ impl State {
 
     /// Opens the fault that the failed `check` stands for, or brings it up to date. Returns whether it is new.
     pub(super) fn raise(&mut self, check: &Check, source: Source) -> bool {
+        let jobs = match source {
+            Source::Check | Source::KernelLog => self.jobs_on(&check.subject),
+            _ => Vec::new(),
+        };
         let seen = Sighting {
+            jobs: &jobs,
             source,
             boot_id: &self.start.boot_id,
             time: self.now.wall,
@@ -60,8 +65,10 @@ impl State {
             Some(group) => format!("it follows from {}", group.cause.id()),
             None => format!("next: {action}{would}"),
         };
+        let during = (!jobs.is_empty()).then(|| format!("; during {}", fault.jobs()));
+        let during = during.unwrap_or_default();
         let message = format!(
-            "{}: {}; seen: {} ({blame}); {next}",
+            "{}: {}; seen: {} ({blame}){during}; {next}",
             fault.id(),
             fault.meaning(),
             check.detail
@@ -70,8 +77,7 @@ impl State {
             .record(Kind::Fault, check.subject.clone(), &message);
 
         // A fault that such a run finds must not call for it once more.
-        let running = self
-            .runs
+        let running = self.runs[Lane::Main]
             .running()
             .and_then(|run| self.config.jobs.get(run.name()));
         if !matches!(source, Source::Drill | Source::Store)
@@ -104,7 +110,7 @@ impl State {
         }
         // The node must not stay out for the length of a run that it could do without.
         let is_urgent = !self.config.node.observe_only && debts.iter().any(Debt::jobs_wait);
-        let can_give_way = self.runs.running().is_some_and(|run| {
+        let can_give_way = self.runs[Lane::Main].running().is_some_and(|run| {
             run.order.origin != Origin::Diag
                 && !self
                     .owed
@@ -113,7 +119,7 @@ impl State {
                     .any(|debt| debt.jobs_wait() && run.is_for(debt))
         });
         if is_urgent && can_give_way {
-            self.outbox.push(Effect::StopRun);
+            self.outbox.push(Effect::StopRun(Lane::Main));
         }
         for debt in debts {
             let (subject, message) = (

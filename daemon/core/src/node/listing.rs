@@ -9,7 +9,7 @@ use crate::{
     owed::Debt,
     report::{Report, Verdict},
     run::TestResult,
-    runs::{Origin, Run},
+    runs::{Lane, Origin, Run},
     schedule::LastRun,
 };
 
@@ -104,11 +104,7 @@ impl State {
         let standard = vec![Selection::Profile(Profile::Standard)];
         let suspect = ScheduleRow {
             waiting: words.waiting_doubts().next().map(|(_, next)| next),
-            ..row(
-                Origin::Suspect,
-                standard,
-                "when the kernel log casts doubt on a GPU",
-            )
+            ..row(Origin::Suspect, standard, "when a GPU is in doubt")
         };
         let has_news = |row: &ScheduleRow| {
             row.last.is_some() || row.took_node_down.is_some() || row.waiting.is_some()
@@ -129,10 +125,10 @@ impl State {
     /// The run with this number, or for 0 the latest `diag`.
     pub fn run_status(&self, id: u64) -> Option<RunStatus> {
         let wanted = |run: &&Run| run.id == id || (id == 0 && run.is_diag());
-        if let Some(run) = self.runs.unfinished().find(wanted) {
+        if let Some(run) = self.runs[Lane::Main].unfinished().find(wanted) {
             return Some(progress(run));
         }
-        let run = self.runs.finished_diags().find(wanted)?;
+        let run = self.runs[Lane::Main].finished_diags().find(wanted)?;
         Some(RunStatus {
             done: 1.0,
             doing: "finished".into(),

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 
 use crate::{
-    catalogue::SelfCheck,
+    catalogue::{SelfCheck, Test},
     config::Config,
     history::Entry,
     kernel_log::Batch,
+    ledger::{self, Note, Served},
     rules::{self, Survey, SurveyRequest},
     run::{RunPlan, RunRequest, RunUpdate, TestResult},
+    runs::Lane,
     scheduler::{Claims, View},
 };
 
@@ -40,9 +42,13 @@ pub enum Event {
     Tick,
     Surveyed(Box<Survey>),
     KernelLog(Batch),
-    Run(RunUpdate),
-    RunEnded,
+    Run(Lane, RunUpdate),
+    RunEnded(Lane),
     Claims(Claims),
+    /// A batch job has started or ended. The claims of the same moment come first.
+    Job(Box<Note>),
+    /// The ledger's answer to [`Effect::ListServed`].
+    Served(Served),
     /// An epilog asks for a fresh look.
     LookAgain,
     Scheduler(Option<View>),
@@ -59,8 +65,13 @@ pub enum Effect {
     Survey(SurveyRequest),
     StopSurvey,
     /// The caller adds the plan's history.
-    StartRun(Box<RunPlan>),
-    StopRun,
+    StartRun(Lane, Box<RunPlan>),
+    StopRun(Lane),
+    Ledger(ledger::Entry),
+    /// Have the ledger fill in the jobs.
+    ListServed(Served),
+    /// Let the epilog that has this ticket return.
+    EndEpilog(String),
     Record(Entry),
     /// Add this result, whole, to the history of results.
     Keep(Box<TestResult>),
@@ -98,6 +109,21 @@ pub enum Command {
         /// Its name or number; empty for any.
         run: String,
     },
+    Suspect(Suspicion),
+}
+
+/// Someone's doubt about a GPU.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Suspicion {
+    /// An ordinary user's uid; `None` for an operator, who may name any GPU.
+    pub user: Option<u32>,
+    /// The id of the batch job that they are in, or empty.
+    pub job: String,
+    /// Empty for all that they may name.
+    pub gpu: String,
+    /// The test that has failed for them.
+    pub test: Option<Test>,
+    pub reason: String,
 }
 
 impl Command {

@@ -3,6 +3,8 @@
 
 mod commands;
 mod consequences;
+mod jobs;
+mod ledger;
 mod listing;
 mod messages;
 mod observations;
@@ -15,13 +17,15 @@ mod wording;
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 pub use listing::{RunStatus, ScheduleListing, ScheduleRow};
-pub use messages::{Command, Effect, Event, Refusal, Role, Start};
+pub use messages::{Command, Effect, Event, Refusal, Role, Start, Suspicion};
 use outbox::Outbox;
 
+pub use crate::runs::Lane;
 use crate::{
+    batch_jobs::{Epilogs, Leftovers, Passes, Roster, Signs, Watching},
     boot::Boot,
     config::Config,
     faults::FaultBook,
@@ -30,10 +34,11 @@ use crate::{
     holds::HoldSlot,
     kernel_log::Watch,
     latest_results::LatestResults,
+    ledger::Note,
     owed::Owed,
     poller::Poller,
     rules::{Assessment, Inventory, Occasion, RuleEngine},
-    runs::RunQueue,
+    runs::Lanes,
     schedule::{Calendar, Timetable},
     scheduler::{Claims, View},
     stored::Records,
@@ -60,14 +65,25 @@ pub struct State {
     faults: FaultBook,
     owed: Owed,
     timetable: Timetable,
-    runs: RunQueue,
+    runs: Lanes,
     drain: HoldSlot,
     pause: HoldSlot,
     boot: Boot,
     verdicts: VerdictLog,
 
+    roster: Roster,
+    passes: Passes,
+    epilogs: Epilogs,
+    leftovers: Leftovers,
+    signs: Signs,
+    watching: Watching,
+    /// From the hooks, until the node has been looked at.
+    notes: Vec<Note>,
+
     /// The last survey's assessment; `None` before the first and during a pause.
     seen: Option<Assessment>,
+    /// When that survey answered.
+    polled: Option<Timestamp>,
     log_read: bool,
     claims: Claims,
     scheduler: Option<View>,
@@ -90,12 +106,20 @@ impl State {
             faults: FaultBook::from_record(records.faults),
             owed: Owed::from_record(records.owed),
             timetable: Timetable::from_record(records.schedule),
-            runs: RunQueue::new(start.entropy),
+            runs: Lanes::new(start.entropy),
             drain: HoldSlot::from_record(records.drain),
             pause: HoldSlot::from_record(records.pause),
             boot: Boot::from_record(records.boot, &start.boot_id, !was_out, now),
             verdicts,
+            roster: Roster::from_record(records.running_jobs),
+            passes: Passes::from_record(records.passes),
+            epilogs: Epilogs::default(),
+            leftovers: Leftovers::default(),
+            signs: Signs::default(),
+            watching: Watching::default(),
+            notes: Vec::new(),
             seen: None,
+            polled: None,
             log_read: false,
             claims: Claims::default(),
             scheduler: None,
@@ -129,6 +153,8 @@ impl State {
             checks: self.rules.to_record(),
             kernel_log: self.kernel_log.clone().into(),
             versions: self.versions.to_record(),
+            running_jobs: self.roster.to_record(),
+            passes: self.passes.to_record(),
         }
     }
 
@@ -138,8 +164,10 @@ impl State {
             Event::Tick => {}
             Event::Surveyed(survey) => self.surveyed(&survey),
             Event::KernelLog(batch) => self.read_log(&batch),
-            Event::Run(update) => self.run_updated(update),
-            Event::RunEnded => self.run_ended(),
+            Event::Run(lane, update) => self.run_updated(lane, update),
+            Event::RunEnded(lane) => self.run_ended(lane),
+            Event::Job(note) => self.notes.push(*note),
+            Event::Served(served) => self.served(&served),
             Event::Claims(claims) => self.claims = claims,
             Event::LookAgain => self.poller.want(Occasion::Poll),
             Event::Scheduler(view) => self.scheduler = view,
@@ -165,7 +193,7 @@ impl State {
 
     /// Whether no survey or run is out, so that nothing of ours touches the driver.
     pub fn is_quiet(&self) -> bool {
-        !self.poller.is_out() && self.runs.running().is_none()
+        !self.poller.is_out() && self.runs.is_idle()
     }
 
     /// The longest that the caller may wait before the next [`Event::Tick`].
@@ -177,14 +205,17 @@ impl State {
     /// Starts whatever the new state calls for, and hands over the effects.
     fn settle(&mut self) -> Vec<Effect> {
         if self.is_daemon() {
+            self.follow_watching();
+            self.follow_jobs();
             self.update_debts();
             self.watch_boot();
         }
         if self.may_work() {
-            self.start_next_run();
+            self.start_next_runs();
             self.start_survey();
         }
         if self.is_daemon() {
+            self.release_epilogs();
             self.record_news();
         }
         self.outbox
@@ -226,10 +257,12 @@ impl State {
     }
 
     fn stop_all_work(&mut self) {
-        self.runs.conclude();
-        self.runs.drop_queued(true);
-        if self.runs.running().is_some() {
-            self.outbox.push(Effect::StopRun);
+        for lane in Lane::ALL {
+            self.runs[lane].conclude();
+            self.runs[lane].drop_queued(true);
+            if self.runs[lane].running().is_some() {
+                self.outbox.push(Effect::StopRun(lane));
+            }
         }
         if self.poller.abandon() {
             self.outbox.push(Effect::StopSurvey);

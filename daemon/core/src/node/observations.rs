@@ -13,6 +13,7 @@ use crate::{
     owed::Cause,
     rules::{Assessment, Occasion, Survey},
     run::TestResult,
+    runs::Lane,
 };
 
 impl State {
@@ -21,14 +22,23 @@ impl State {
         if !first && !self.is_daemon() {
             return;
         }
-        let occasion = match (self.poller.begin(first, self.now), self.start.role) {
+        let is_awaited = !self.epilogs.all().is_empty();
+        let occasion = match (
+            self.poller.begin(first, is_awaited, self.now),
+            self.start.role,
+        ) {
             (None, _) => return,
             (Some(_), Role::Alone(occasion)) => occasion,
             (Some(_), Role::Hook) => Occasion::Brief,
             (Some(occasion), Role::Daemon { .. }) => occasion,
         };
         let request = self.rules.request(occasion, &self.config.monitor, self.now);
-        self.outbox.push(Effect::Survey(request));
+        let is_hurried = is_awaited && occasion == Occasion::Poll;
+        self.outbox.push(Effect::Survey(if is_hurried {
+            request.in_a_hurry()
+        } else {
+            request
+        }));
     }
 
     pub(super) fn surveyed(&mut self, survey: &Survey) {
@@ -43,25 +53,30 @@ impl State {
         let knows_cards = seen.driver_answers || self.config.node.expected_gpus == Some(0);
         self.poller.answered(seen.next_poll, knows_cards, self.now);
         self.faults.follow_cards(&seen.gpus);
-        let was_blind = self.seen.replace(seen.clone()).is_none();
+        let before = self.seen.replace(seen.clone());
         for check in seen.worst_links_first() {
             self.checked(check);
         }
         if self.is_daemon() {
             self.note_changes(&seen);
+            self.note_readings(before.as_ref(), &seen);
         }
-        if self.is_daemon() && was_blind {
+        if self.is_daemon() && before.is_none() {
             self.spare_running_jobs();
         }
         self.boot.note_survey();
         if self.poller.is_up_to_date() {
-            self.conclude_run();
+            Lane::ALL
+                .into_iter()
+                .for_each(|lane| self.conclude_run(lane));
         }
     }
 
     fn checked(&mut self, check: &Check) {
         if check.outcome == Outcome::Fail {
-            self.raise(check, Source::Check);
+            if self.raise(check, Source::Check) && self.is_daemon() {
+                self.note_failed_check(check);
+            }
             return;
         }
         let settings = &self.config.faults;
@@ -118,6 +133,9 @@ impl State {
     }
 
     pub(super) fn read_log(&mut self, batch: &Batch) {
+        if !self.kernel_log.has_had(batch) {
+            self.note_records(batch, !self.log_read || !self.kernel_log.is_followed());
+        }
         self.log_read |= !batch.catching_up || batch.unreadable.is_some();
         let gpus = if self.boot.knows_the_cards() {
             self.known_gpus()
@@ -137,6 +155,7 @@ impl State {
                     message,
                 } => self.outbox.record(kind, subject, &message),
                 Consequence::Test(subject, part) => {
+                    subject.gpu.iter().for_each(|uuid| self.passes.doubt(uuid));
                     self.owe(vec![self.terms().doubt(subject, part)])
                 }
                 Consequence::Poll => self.poller.want(Occasion::Poll),

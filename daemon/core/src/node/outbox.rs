@@ -17,6 +17,10 @@ impl Outbox {
         self.0.push(effect);
     }
 
+    pub(super) fn extend(&mut self, effects: impl IntoIterator<Item = Effect>) {
+        self.0.extend(effects);
+    }
+
     /// Adds a line to the history. [`Self::take`] adds its time and serial number.
     pub(super) fn record(&mut self, kind: Kind, subject: Subject, message: &str) {
         self.push(Effect::Record(Entry {

@@ -12,7 +12,7 @@ use crate::{
     proof::Scene,
     rules::Occasion,
     run::{RunRequest, RunUpdate, TestResult},
-    runs::{self, Order, Origin, Outlook, Run},
+    runs::{self, Lane, Order, Origin, Outlook, Run},
     schedule::{LastRun, Turn},
     text::counted,
 };
@@ -28,7 +28,7 @@ impl State {
         if !self.may_work() {
             return refuse("gpunode is paused or stopping, so it leaves the driver alone");
         }
-        if self.runs.active().any(Run::is_diag) {
+        if self.runs[Lane::Main].active().any(Run::is_diag) {
             return refuse("another diag is running; gpunodectl schedule cancel stops it");
         }
         if let Some(seen) = &self.seen {
@@ -39,8 +39,10 @@ impl State {
                 "shmoo needs the daemon and an idle node that you have drained with gpunodectl drain",
             );
         }
-        if self.runs.running().is_some() {
-            self.outbox.push(Effect::StopRun);
+        for lane in Lane::ALL {
+            if self.runs[lane].running().is_some() {
+                self.outbox.push(Effect::StopRun(lane));
+            }
         }
         if self.is_daemon() {
             let occasion = if request.includes_checks() {
@@ -50,7 +52,7 @@ impl State {
             };
             self.poller.look_again(occasion);
         }
-        Ok(self.runs.enqueue(Order {
+        Ok(self.runs[Lane::Main].enqueue(Order {
             origin: Origin::Diag,
             request,
             gpus: Vec::new(),
@@ -58,34 +60,68 @@ impl State {
         }))
     }
 
-    pub(super) fn start_next_run(&mut self) {
-        if self.runs.running().is_some() || self.seen.is_none() {
+    pub(super) fn start_next_runs(&mut self) {
+        if self.seen.is_none() {
             return;
         }
-        if self.runs.queued().is_some() {
-            return self.start_diag();
+        // An epilog waits, so its lane chooses first. A `diag` that is queued waits for both.
+        if self.is_daemon()
+            && self.runs[Lane::Main].queued().is_none()
+            && self.runs[Lane::AfterJob].unfinished().next().is_none()
+        {
+            self.start_by_itself(Lane::AfterJob);
         }
-        if !self.is_daemon() {
+        if self.runs[Lane::Main].running().is_some() {
             return;
         }
-        self.advance_timetable();
-        match self.outlook().and_then(Outlook::next_run) {
+        if self.runs[Lane::Main].queued().is_some() {
+            self.start_diag();
+        } else if self.is_daemon() {
+            self.advance_timetable();
+            self.start_by_itself(Lane::Main);
+        }
+    }
+
+    fn start_by_itself(&mut self, lane: Lane) {
+        match self.outlook().and_then(|outlook| outlook.next_run(lane)) {
             Some(order) if self.poller.looked_within(FRESH, self.now) => {
+                if lane == Lane::AfterJob {
+                    self.count_against_limit(&order);
+                }
                 let gpus = order.gpus.clone();
-                self.runs.enqueue(order);
-                self.launch(gpus);
+                self.runs[lane].enqueue(order);
+                self.launch(lane, gpus);
             }
             Some(_) => self.poller.want_unless_out(),
             None => {}
         }
     }
 
+    fn count_against_limit(&mut self, order: &Order) {
+        for gpu in &order.gpus {
+            let is_its = |debt: &&Debt| order.debts.contains(&debt.id()) && gpu.is(debt.subject());
+            if let Some(need) = self
+                .owed
+                .all()
+                .iter()
+                .filter(is_its)
+                .map(runs::need_of)
+                .max()
+            {
+                self.passes.note_start(&gpu.uuid, need, self.now.wall);
+            }
+        }
+    }
+
     fn start_diag(&mut self) {
+        if !self.runs.is_idle() {
+            return;
+        }
         if !self.poller.is_up_to_date() {
             return self.poller.want_unless_out();
         }
         let is_daemon = self.is_daemon();
-        let (Some(run), Some(seen)) = (self.runs.queued(), &mut self.seen) else {
+        let (Some(run), Some(seen)) = (self.runs[Lane::Main].queued(), &mut self.seen) else {
             return;
         };
         let request = &run.order.request;
@@ -94,32 +130,39 @@ impl State {
             .filter(|_| seen.driver_answers)
             .unwrap_or_default();
         if gpus.is_empty() && request.what.iter().all(|what| what.needs_gpu()) {
-            return self.runs.drop_queued(false);
+            return self.runs[Lane::Main].drop_queued(false);
         }
         // Alone, single tests answer for themselves; the survey only found their GPUs.
         if !is_daemon && !request.includes_checks() {
             seen.checks.clear();
             self.faults.end(|_| true);
         }
-        self.launch(gpus);
+        self.launch(Lane::Main, gpus);
     }
 
-    fn launch(&mut self, gpus: Vec<Gpu>) {
+    fn launch(&mut self, lane: Lane, gpus: Vec<Gpu>) {
         let (Some(plan), Some(run)) = (
-            self.runs.launch(gpus, self.owed.stamp(), self.now.wall),
-            self.runs.running(),
+            self.runs[lane].launch(gpus, self.owed.stamp(), self.now.wall),
+            self.runs[lane].running(),
         ) else {
             return;
         };
-        let what = Vec::from_iter(plan.request.what.iter().map(ToString::to_string)).join(" ");
+        let what = plan.request.what_in_words();
         let gpus = counted(plan.gpus.len(), "GPU");
         let message = format!(
             "{} started: {what} on {gpus}, seed {}",
             run.name(),
             plan.seed
         );
-        self.outbox.record(Kind::Run, Subject::NODE, &message);
-        self.outbox.push(Effect::StartRun(Box::new(plan)));
+        self.record_run(lane, &message);
+        self.outbox.push(Effect::StartRun(lane, Box::new(plan)));
+    }
+
+    /// The runs after jobs are in the ledger. They would push all else out of the history.
+    fn record_run(&mut self, lane: Lane, message: &str) {
+        if lane == Lane::Main {
+            self.outbox.record(Kind::Run, Subject::NODE, message);
+        }
     }
 
     fn advance_timetable(&mut self) {
@@ -136,33 +179,35 @@ impl State {
         }
     }
 
-    pub(super) fn run_updated(&mut self, update: RunUpdate) {
+    pub(super) fn run_updated(&mut self, lane: Lane, update: RunUpdate) {
         match update {
-            RunUpdate::Progress { done, doing } => self.runs.note_progress(done, doing),
-            RunUpdate::EarlyFailure(failure) => self.take_early_failure(*failure),
-            RunUpdate::Result(result) => self.take_result(*result),
+            RunUpdate::Progress { done, doing } => self.runs[lane].note_progress(done, doing),
+            RunUpdate::EarlyFailure(failure) => self.take_early_failure(lane, *failure),
+            RunUpdate::Result(result) => self.take_result(lane, *result),
         }
     }
 
-    fn take_early_failure(&mut self, failure: TestResult) {
-        let counts = self
-            .runs
-            .running()
-            .is_some_and(|run| !run.order.request.is_trial(&failure));
-        if let Some(check) = failure.as_failed_check().filter(|_| counts) {
+    fn take_early_failure(&mut self, lane: Lane, failure: TestResult) {
+        let run = self.runs[lane].running();
+        let began = run
+            .filter(|run| !run.order.request.is_trial(&failure))
+            .map(|run| run.since);
+        if let (Some(check), Some(began)) = (failure.as_failed_check(), began) {
             let opened_fault = self.raise(&check, Source::Test);
-            self.runs.note_early_failure(failure, opened_fault);
+            self.note_failure(&failure, began);
+            self.runs[lane].note_early_failure(failure, opened_fault);
         }
     }
 
-    fn take_result(&mut self, mut result: TestResult) {
-        let Some(run) = self.runs.running() else {
+    fn take_result(&mut self, lane: Lane, mut result: TestResult) {
+        let Some(run) = self.runs[lane].running() else {
             return;
         };
         let (request, told_early) = (run.order.request.clone(), run.early_failure_of(&result));
+        let began = run.since;
         result.finished = Some(self.now.wall);
         result.metrics.retain(|_, value| value.is_finite());
-        self.runs.note_result(result.clone());
+        self.runs[lane].note_result(result.clone());
         if result.interrupted {
             return;
         }
@@ -182,14 +227,19 @@ impl State {
             (Some(check), Some(false)) => self.faults.amend(&check),
             (Some(check), None) => _ = self.raise(&check, Source::Test),
         }
+        self.note_failure(&result, began);
         let gpus = self.seen.as_ref().map_or(&[][..], |seen| &seen.gpus);
         self.results.keep(&result, &request, gpus);
     }
 
-    pub(super) fn run_ended(&mut self) {
+    pub(super) fn run_ended(&mut self, lane: Lane) {
         let overdue = self.overdue().map(String::from);
-        let Some(run) = self.runs.end() else { return };
-        self.results.note_skips(&run.results);
+        let Some(run) = self.runs[lane].end().cloned() else {
+            return;
+        };
+        // The next job takes a GPU from its test as a matter of course.
+        self.results.note_skips(&run.results, lane == Lane::Main);
+        self.note_passes(&run);
         // The cause may be one that stops CUDA on the whole node.
         let went_wrong = run.outcome() >= Outcome::Unknown;
         self.poller.look_again(match went_wrong {
@@ -206,18 +256,16 @@ impl State {
         } else {
             ""
         };
-        self.outbox.record(
-            Kind::Run,
-            Subject::NODE,
+        self.record_run(
+            lane,
             &format!("{} ended: {}{cut_short}", run.name(), last.outcome),
         );
         self.timetable.note_run(run.name(), last);
 
-        if let Some(entry) = self
-            .config
-            .jobs
-            .get(run.name())
-            .filter(|_| self.timetable.pending_since(run.name()).is_some())
+        if let Some(entry) =
+            self.config.jobs.get(run.name()).filter(|_| {
+                lane == Lane::Main && self.timetable.pending_since(run.name()).is_some()
+            })
         {
             let turn = Turn {
                 gpus: &run.order.gpus,
@@ -240,13 +288,13 @@ impl State {
             }
         }
         if !self.is_daemon() || !self.may_work() || self.owed.all().is_empty() {
-            self.runs.conclude();
+            self.runs[lane].conclude();
         }
     }
 
     /// Follows the first survey that began after the run's tests.
-    pub(super) fn conclude_run(&mut self) {
-        let (Some(run), Some(seen)) = (self.runs.ended(), &self.seen) else {
+    pub(super) fn conclude_run(&mut self, lane: Lane) {
+        let (Some(run), Some(seen)) = (self.runs[lane].ended(), &self.seen) else {
             return;
         };
         let (pace, now) = (self.pace(), self.now.wall);
@@ -272,24 +320,28 @@ impl State {
         };
         let retested = self.faults.end(is_retested);
         self.faults_ended(&retested, "its retest passed");
-        self.runs.conclude();
+        self.runs[lane].conclude();
     }
 
     /// Stops the run called `wanted`, by name or number; any run if that is empty.
     pub(super) fn cancel_run(&mut self, wanted: &str, by: &str) -> Result<String, Refusal> {
         let is_wanted =
             |run: &&Run| wanted.is_empty() || wanted == run.name() || wanted == run.id.to_string();
-        let Some(run) = self.runs.active().find(is_wanted).cloned() else {
+        let find = |lane| Some((lane, self.runs[lane].active().find(is_wanted)?.clone()));
+        let Some((lane, run)) = Lane::ALL.into_iter().find_map(find) else {
             return match wanted {
                 "" => Ok("no run is under way".into()),
                 _ => Err(Refusal::Refused(format!("no run {wanted:?} is under way"))),
             };
         };
-        if self.runs.queued().is_some_and(|queued| queued.id == run.id) {
-            self.runs.drop_queued(true);
+        if self.runs[lane]
+            .queued()
+            .is_some_and(|queued| queued.id == run.id)
+        {
+            self.runs[lane].drop_queued(true);
         } else {
-            self.runs.cancel_running();
-            self.outbox.push(Effect::StopRun);
+            self.runs[lane].cancel_running();
+            self.outbox.push(Effect::StopRun(lane));
         }
         self.outbox.record(
             Kind::Run,

@@ -54,6 +54,7 @@ impl State {
                 .iter()
                 .map(|debt| words.debt(debt))
                 .collect(),
+            last_passes: self.last_passes(),
             tests: self.current_results().cloned().collect(),
             versions: seen.versions,
             generated: Some(self.now.wall),
@@ -112,6 +113,9 @@ impl State {
             claims: &self.claims,
             faults: &self.faults,
             owed: &self.owed,
+            runs: &self.runs,
+            roster: &self.roster,
+            passes: &self.passes,
             timetable: &self.timetable,
             calendar: calendar(&self.start, &self.config),
             now: self.now,
@@ -165,7 +169,7 @@ impl State {
 
     pub(super) fn shows_users(&self) -> bool {
         // Our own test makes its GPUs look busy.
-        let survey_is_clean = self.runs.running().is_none() && self.poller.is_up_to_date();
+        let survey_is_clean = self.runs.is_idle() && self.poller.is_up_to_date();
         let mut gpus = self.seen.iter().flat_map(|seen| &seen.gpus);
         !self.claims.jobs.is_empty() || (survey_is_clean && gpus.any(|gpu| gpu.busy))
     }
@@ -235,6 +239,7 @@ impl State {
                 .into_iter()
                 .filter_map(|(check, lead, cause)| Some(warn(check, &format!("{lead}{}", cause?)))),
         );
+        checks.extend(self.leftovers.checks().cloned());
         for (name, started) in self.fatal_runs() {
             let id = host_down_id(name);
             let what_next = match self.timetable.is_off(name) {

@@ -11,7 +11,7 @@ use crate::{
     owed::{Cause, Debt},
     report::{ConsequenceReport, FaultReport, OwedReport},
     rules::RuleEngine,
-    runs::{HeldBack, Outlook, RunQueue},
+    runs::{HeldBack, Lanes, Outlook},
     time::roughly,
 };
 
@@ -21,7 +21,7 @@ pub(super) struct Wording<'a> {
     pub grounds: Grounds<'a>,
     /// `None` while the node has not been looked at.
     pub outlook: Option<Outlook<'a>>,
-    pub runs: &'a RunQueue,
+    pub runs: &'a Lanes,
     pub results: &'a LatestResults,
     pub rules: &'a RuleEngine,
 }
@@ -57,6 +57,7 @@ impl Wording<'_> {
                 None => self.clears(ends_last),
             },
             consequences: group.consequences.iter().map(consequence).collect(),
+            struck: fault.jobs().clone(),
             since: Some(fault.since()),
             drill: fault.source() == Source::Drill,
         }

@@ -4,10 +4,15 @@ use std::fmt;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// With the name of a schedule entry that runs on this occasion, as for the next two.
+    /// With the name of a schedule entry that runs on this occasion, as for the next four.
     Boot(String),
     Change(String),
     AfterFault(String),
+    AfterJob(String),
+    /// The job failed, or something cast doubt on its GPU.
+    AfterBadJob(String),
+    /// A user or an operator asked for a test, and may have named one that failed for them.
+    Suspected(Option<String>),
     Unpause,
     NewDriver,
     NewCard,
@@ -31,9 +36,21 @@ impl Cause {
     /// The schedule entry whose tests are the proof.
     pub(crate) fn entry(&self) -> Option<&str> {
         match self {
-            Self::Boot(entry) | Self::Change(entry) | Self::AfterFault(entry) => Some(entry),
+            Self::Boot(entry)
+            | Self::Change(entry)
+            | Self::AfterFault(entry)
+            | Self::AfterJob(entry)
+            | Self::AfterBadJob(entry) => Some(entry),
             _ => None,
         }
+    }
+
+    /// Whether batch jobs and their users bring it about, and so can do so at any rate.
+    pub(crate) fn follows_a_job(&self) -> bool {
+        matches!(
+            self,
+            Self::AfterJob(_) | Self::AfterBadJob(_) | Self::Suspected(_)
+        )
     }
 
     pub(crate) fn is_fault(&self) -> bool {
@@ -58,6 +75,9 @@ impl Cause {
             Self::Boot(name) => ("boot", Some(name)),
             Self::Change(name) => ("change", Some(name)),
             Self::AfterFault(name) => ("after-fault", Some(name)),
+            Self::AfterJob(name) => ("after-job", Some(name)),
+            Self::AfterBadJob(name) => ("after-bad-job", Some(name)),
+            Self::Suspected(test) => ("suspected", test.as_ref()),
             Self::Unpause => ("unpause", None),
             Self::NewDriver => ("new-driver", None),
             Self::NewCard => ("new-card", None),
@@ -76,6 +96,9 @@ impl Cause {
             ("boot", Some(name)) => Self::Boot(name),
             ("change", Some(name)) => Self::Change(name),
             ("after-fault", Some(name)) => Self::AfterFault(name),
+            ("after-job", Some(name)) => Self::AfterJob(name),
+            ("after-bad-job", Some(name)) => Self::AfterBadJob(name),
+            ("suspected", test) => Self::Suspected(test),
             ("unpause", None) => Self::Unpause,
             ("new-driver", None) => Self::NewDriver,
             ("new-card", None) => Self::NewCard,
@@ -97,6 +120,9 @@ impl fmt::Display for Cause {
             Self::Boot(_) => write!(f, "after a boot"),
             Self::Change(_) => write!(f, "after a change of software"),
             Self::AfterFault(_) => write!(f, "after a fault"),
+            Self::AfterJob(_) => write!(f, "after a batch job"),
+            Self::AfterBadJob(_) => write!(f, "after a batch job that had trouble"),
+            Self::Suspected(_) => write!(f, "since someone suspects the GPU"),
             Self::Unpause => write!(f, "after a pause"),
             Self::NewDriver => write!(f, "for a new driver"),
             Self::NewCard => write!(f, "for a new card"),

@@ -1,10 +1,12 @@
 //! What each occasion makes a node owe, under the site's config.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{cause::Cause, debt::Debt};
 use crate::{
-    catalogue::{Part, Profile, Selection},
+    catalogue::{Part, Profile, Selection, Stage, Test},
     config::Config,
     faults::{Fault, Source},
     finding::Subject,
@@ -33,6 +35,52 @@ impl<'a> Terms<'a> {
 
     pub(crate) fn after_fault(self) -> Vec<Debt> {
         self.entries(|entry| entry.after_fault, Cause::AfterFault, false)
+    }
+
+    /// `is_doubted` says of each entry, by its name and its `min-gap`, whether the card owes it for
+    /// a doubt, owes it as a routine, or owes nothing.
+    pub(crate) fn after_job(
+        self,
+        card: &Subject,
+        is_doubted: impl Fn(&'a str, Duration) -> Option<bool>,
+    ) -> Vec<Debt> {
+        let debt = |(name, entry): (&'a String, &ScheduleEntry)| {
+            let cause = match is_doubted(name, entry.gap())? {
+                true => Cause::AfterBadJob(name.clone()),
+                false => Cause::AfterJob(name.clone()),
+            };
+            Some(Debt::new(card.clone(), cause, entry.proof(), self.now))
+        };
+        self.active_entries()
+            .filter(|(_, entry)| entry.after_job)
+            .filter_map(debt)
+            .collect()
+    }
+
+    /// `failed` is the test that failed for the user. It has to fit into an epilog.
+    pub(crate) fn suspected(self, card: Subject, failed: Option<Test>) -> Debt {
+        const BOTH_TESTS: Period = Period::seconds(3);
+        let quick = Selection::Profile(Profile::Quick);
+        let is_more = |&test: &Test| {
+            !quick.includes(test)
+                && test.needs_gpu()
+                && test.entry().stage != Stage::Clocks
+                && !self.config.tests.own.lacks(test)
+        };
+        let failed = failed.filter(is_more);
+        let proof = match failed {
+            None => Proof::profile(Profile::Quick),
+            Some(test) => Proof {
+                beside_siblings: test.is_own(),
+                ..Proof::new(vec![quick, Selection::Test(test)], Some(BOTH_TESTS))
+            },
+        };
+        Debt::new(
+            card,
+            Cause::Suspected(failed.map(|test| test.to_string())),
+            proof,
+            self.now,
+        )
     }
 
     /// For a return to service, which takes what a boot does.
@@ -117,6 +165,7 @@ impl<'a> Terms<'a> {
             Cause::Boot(name) => (name, |entry| entry.at_boot),
             Cause::Change(name) => (name, |entry| entry.after_change),
             Cause::AfterFault(name) => (name, |entry| entry.after_fault),
+            Cause::AfterJob(name) | Cause::AfterBadJob(name) => (name, |entry| entry.after_job),
             _ => return Some(debt.proof().clone().without(|what| self.is_gone(what))),
         };
         self.active_entries()

@@ -341,5 +341,7 @@ fn readings(gpu: &GpuSurvey) -> Readings {
         ecc_mode: gpu.ecc_mode.value().map(|mode| mode.current),
         persistence_mode: gpu.persistence_mode.value(),
         compute_mode: gpu.compute_mode.value(),
+        application_clock_mhz: gpu.application_clock_mhz,
+        clock_reasons: gpu.clock_reasons.value(),
     }
 }

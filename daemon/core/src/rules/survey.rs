@@ -25,6 +25,18 @@ pub struct SurveyRequest {
     pub site_checks: Vec<String>,
 }
 
+impl SurveyRequest {
+    /// Without the parts that may take seconds, which repeat their last results.
+    pub(crate) fn in_a_hurry(self) -> Self {
+        Self {
+            inforom: false,
+            toolkits: false,
+            site_checks: Vec::new(),
+            ..self
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub occasion: Occasion,
@@ -219,6 +231,7 @@ pub struct GpuSurvey {
     pub power_w: Option<f64>,
     pub power_limit_w: Option<f64>,
     pub sm_clock_mhz: Option<u32>,
+    pub application_clock_mhz: Option<u32>,
     /// In a low performance state, in which links may narrow to save power.
     pub dozing: bool,
     pub memory_total_bytes: Option<u64>,

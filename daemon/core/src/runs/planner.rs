@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-use super::run::{Order, Origin};
+use super::{
+    lanes::{Lane, Lanes},
+    run::{Order, Origin},
+};
 use crate::{
+    batch_jobs::{Need, Passes, Roster},
     config::Config,
     faults::{FaultBook, Source},
     gpu::Gpu,
     owed::{Cause, Debt, Owed},
     proof::{Length, Proof, Scene},
-    schedule::{Calendar, ScheduleEntry, Timetable},
+    schedule::{Calendar, ScheduleEntry, Timetable, counting_gap},
     scheduler::Claims,
     time::Moment,
 };
@@ -22,6 +26,9 @@ pub(crate) struct Outlook<'a> {
     pub claims: &'a Claims,
     pub faults: &'a FaultBook,
     pub owed: &'a Owed,
+    pub runs: &'a Lanes,
+    pub roster: &'a Roster,
+    pub passes: &'a Passes,
     pub timetable: &'a Timetable,
     pub calendar: Calendar<'a>,
     pub now: Moment,
@@ -77,21 +84,44 @@ impl<'a> Outlook<'a> {
     }
 
     /// The boot test first, then what else keeps the node out, then other debts, then the timetable.
-    pub(crate) fn next_run(self) -> Option<Order> {
+    pub(crate) fn next_run(self, lane: Lane) -> Option<Order> {
         if self.held_back().is_some() {
             return None;
         }
         // The boot gate waits for no run that jobs need not wait for.
-        self.run_for_debts()
-            .or_else(|| self.routine_run().filter(|_| !self.is_booting))
+        let has_routine = lane == Lane::Main && !self.is_booting;
+        self.run_for_debts(lane)
+            .or_else(|| self.routine_run().filter(|_| has_routine))
+    }
+
+    /// Whether `debt` would be tested in an epilog, once its GPU is free.
+    pub(crate) fn is_ready_after_job(self, debt: &Debt) -> bool {
+        let gap = counting_gap(&self.config.jobs, debt.cause().entry());
+        let has_room = |uuid: &String| {
+            self.passes
+                .has_room(uuid, need_of(debt), gap, self.now.wall)
+        };
+        let gpus = self.scene.seen.gpus_of(debt.subject());
+        Lane::of(debt) == Lane::AfterJob
+            && debt.is_due(self.now.wall)
+            && !self.is_booting
+            && !self.waits_for_a_fault(debt)
+            && self.scene.seen.can_run_tests()
+            && gpus
+                .iter()
+                .any(|gpu| gpu.can_be_tested() && has_room(&gpu.uuid))
     }
 
     /// One run for all the debts that the same request pays.
-    fn run_for_debts(self) -> Option<Order> {
+    fn run_for_debts(self, lane: Lane) -> Option<Order> {
         let payable = self
             .owed
             .all()
             .iter()
+            .filter(|debt| match lane {
+                Lane::Main => Lane::of(debt) == Lane::Main,
+                Lane::AfterJob => self.is_ready_after_job(debt),
+            })
             .filter_map(|debt| Some((debt, self.gpus_to_pay(debt)?)));
         let mut payable = Vec::from_iter(payable);
         let rank = |debt: &Debt| {
@@ -99,6 +129,8 @@ impl<'a> Outlook<'a> {
                 !debt.jobs_wait(),
                 !debt.cause().is_boot(),
                 debt.cause().is_fault(),
+                // Its run may pay the others too.
+                !matches!(debt.cause(), Cause::Suspected(_)),
             )
         };
         let first = payable
@@ -227,7 +259,22 @@ impl<'a> Outlook<'a> {
     }
 
     fn is_idle(self, gpu: &Gpu) -> bool {
-        gpu.present && !gpu.busy && !self.claims.cover(gpu.pci) && self.scene.seen.can_run_tests()
+        gpu.present
+            && !gpu.busy
+            && !self.claims.cover(gpu.pci)
+            // A job's claim goes before the news of its end comes.
+            && !self.roster.running().any(|job| job.has(&gpu.uuid))
+            && !self.roster.has_just_left(&gpu.uuid)
+            && !self.runs.running().any(|run| run.holds(gpu))
+            && self.scene.seen.can_run_tests()
+    }
+}
+
+/// Which limit the test for `debt` counts against.
+pub(crate) fn need_of(debt: &Debt) -> Need {
+    match debt.cause() {
+        Cause::AfterJob(_) => Need::Routine,
+        _ => Need::Doubt,
     }
 }
 

@@ -1,12 +1,13 @@
-//! One run at a time.
+//! One lane's runs, one at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 
 use super::run::{Order, Run};
 use crate::{
     gpu::Gpu,
+    ledger::Job,
     owed::Stamp,
     run::{RunPlan, TestResult},
     stored::UnderwayRecord,
@@ -21,7 +22,7 @@ pub(crate) struct RunQueue {
     last_id: u64,
     /// A `diag` that waits for a fresh survey, and for a scheduled run to make way.
     queued: Option<Run>,
-    running: Option<(Run, Timestamp)>,
+    running: Option<Run>,
     /// A run whose tests are over. What they stirred up shows in the next survey, so only then
     /// can it pay a debt.
     ended: Option<Run>,
@@ -46,11 +47,11 @@ impl RunQueue {
     }
 
     pub(crate) fn running(&self) -> Option<&Run> {
-        self.running.as_ref().map(|(run, _)| run)
+        self.running.as_ref()
     }
 
     fn running_mut(&mut self) -> Option<&mut Run> {
-        self.running.as_mut().map(|(run, _)| run)
+        self.running.as_mut()
     }
 
     /// The runs whose tests are not over.
@@ -74,6 +75,8 @@ impl RunQueue {
             id: self.last_id,
             order,
             began: Stamp::default(),
+            since: Timestamp::default(),
+            yielded: BTreeSet::new(),
             done: 0.0,
             doing: "looking at the node".into(),
             results: Vec::new(),
@@ -91,14 +94,14 @@ impl RunQueue {
         now: Timestamp,
     ) -> Option<RunPlan> {
         let mut run = self.queued.take()?;
-        (run.order.gpus, run.began) = (gpus, began);
+        (run.order.gpus, run.began, run.since) = (gpus, began, now);
         let plan = RunPlan {
             request: run.order.request.clone(),
             seed: run.order.request.seed.unwrap_or_else(|| self.draw_seed()),
             gpus: run.order.gpus.clone(),
             history: Vec::new(),
         };
-        self.running = Some((run, now));
+        self.running = Some(run);
         Some(plan)
     }
 
@@ -109,6 +112,14 @@ impl RunQueue {
             .wrapping_mul(6_364_136_223_846_793_005)
             .wrapping_add(1_442_695_040_888_963_407);
         self.seed >> 11
+    }
+
+    /// The run has given up the GPUs of `job`, unless it began after that job.
+    pub(crate) fn note_yielded(&mut self, job: &Job) {
+        if let Some(run) = self.running_mut().filter(|run| run.since < job.span().to) {
+            let uuids = run.order.gpus.iter().map(|gpu| gpu.uuid.clone());
+            run.yielded.extend(uuids.filter(|uuid| job.has(uuid)));
+        }
     }
 
     pub(crate) fn note_progress(&mut self, done: f64, doing: String) {
@@ -131,7 +142,7 @@ impl RunQueue {
 
     /// The running run's tests are over.
     pub(crate) fn end(&mut self) -> Option<&Run> {
-        let (run, _) = self.running.take()?;
+        let run = self.running.take()?;
         self.conclude();
         Some(self.ended.insert(run))
     }
@@ -170,12 +181,12 @@ impl RunQueue {
     }
 
     pub(crate) fn to_record(&self, boot_id: &str) -> Option<UnderwayRecord> {
-        let (run, since) = self.running.as_ref()?;
+        let run = self.running.as_ref()?;
         let Order { request, gpus, .. } = &run.order;
         Some(UnderwayRecord {
             name: run.name().to_owned(),
             boot_id: boot_id.to_owned(),
-            since: *since,
+            since: run.since,
             tests: request.what.iter().map(ToString::to_string).collect(),
             duration: request.duration.map(|period| period.0),
             gpus: gpus.iter().map(Gpu::subject).collect(),

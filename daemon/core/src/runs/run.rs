@@ -1,5 +1,9 @@
 //! One run, from its order to its last result.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
 use crate::{
     config::Config,
     finding::Outcome,
@@ -15,7 +19,7 @@ pub(crate) enum Origin {
     Diag,
     /// The schedule entry of this name.
     Entry(String),
-    /// For a doubt from the kernel log.
+    /// For a doubt from the kernel log, or from a person.
     Suspect,
     /// For any other debt.
     Retest,
@@ -25,7 +29,7 @@ impl Origin {
     /// Of the run that is made for `debt`.
     pub(crate) fn of(debt: &Debt, config: &Config) -> Self {
         match debt.cause() {
-            Cause::Doubt => Self::Suspect,
+            Cause::Doubt | Cause::Suspected(_) => Self::Suspect,
             Cause::HostDown(name) if config.jobs.contains_key(name) => Self::Entry(name.clone()),
             cause => cause
                 .entry()
@@ -59,6 +63,10 @@ pub(crate) struct Run {
     pub order: Order,
     /// It cannot pay the debts that were made after this.
     pub began: Stamp,
+    /// When it was launched.
+    pub since: Timestamp,
+    /// The UUIDs of the GPUs that it has given up to a batch job.
+    pub yielded: BTreeSet<String>,
     pub done: f64,
     pub doing: String,
     pub results: Vec<TestResult>,
@@ -70,6 +78,10 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn name(&self) -> &str {
         self.order.origin.name()
+    }
+
+    pub(crate) fn holds(&self, gpu: &Gpu) -> bool {
+        !self.yielded.contains(&gpu.uuid) && self.order.gpus.iter().any(|own| own.uuid == gpu.uuid)
     }
 
     pub(crate) fn is_diag(&self) -> bool {

@@ -3,7 +3,7 @@
 mod timetable;
 mod timing;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,15 @@ pub type Entries = BTreeMap<String, ScheduleEntry>;
 pub(crate) const DIAG: &str = "diag";
 pub(crate) const RETEST: &str = "retest";
 pub(crate) const SUSPECT: &str = "suspect";
+
+const USUAL_GAP: Period = Period::minutes(10);
+
+/// The time in which the tests after jobs are counted against their limit.
+pub(crate) fn counting_gap(entries: &Entries, name: Option<&str>) -> Duration {
+    let first = || entries.values().find(|entry| entry.after_job);
+    let entry = name.and_then(|name| entries.get(name)).or_else(first);
+    entry.map_or(USUAL_GAP.0, ScheduleEntry::gap)
+}
 
 /// The `[schedule]` table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +76,10 @@ pub struct ScheduleEntry {
     pub(crate) time_zone: Option<Zone>,
     pub(crate) after_change: bool,
     pub(crate) after_fault: bool,
+    /// In a batch job's epilog, on its GPUs.
+    pub(crate) after_job: bool,
+    /// A GPU that has passed within this time is not tested after a job that went well.
+    pub(crate) min_gap: Option<Period>,
     /// Once its run is this late, drain the node so that it can run.
     pub(crate) drain_when_overdue: Option<Period>,
 }
@@ -84,6 +97,8 @@ impl Default for ScheduleEntry {
             time_zone: None,
             after_change: false,
             after_fault: false,
+            after_job: false,
+            min_gap: None,
             drain_when_overdue: None,
         }
     }
@@ -119,6 +134,15 @@ pub(crate) fn default_entries() -> Entries {
                 ..ScheduleEntry::default()
             },
         ),
+        (
+            "after-job".into(),
+            ScheduleEntry {
+                tests: vec![Selection::Profile(Profile::Quick)],
+                after_job: true,
+                min_gap: Some(USUAL_GAP),
+                ..ScheduleEntry::default()
+            },
+        ),
         periodic(Profile::Quick, Period::hours(1)),
         periodic(Profile::Standard, Period::days(1)),
         periodic(Profile::BurnIn, Period::days(7)),
@@ -132,6 +156,10 @@ impl ScheduleEntry {
             duration: self.duration,
             ..RunRequest::default()
         }
+    }
+
+    pub(crate) fn gap(&self) -> Duration {
+        self.min_gap.unwrap_or(USUAL_GAP).0
     }
 
     pub(crate) fn proof(&self) -> Proof {
@@ -165,7 +193,7 @@ impl ScheduleEntry {
             (
                 self.enabled && self.when().is_empty(),
                 "",
-                "say when it runs, with at-boot, every, cron, after-change or after-fault; or set enabled = false",
+                "say when it runs, with at-boot, every, cron, after-change, after-fault or after-job; or set enabled = false",
             ),
             (
                 self.every.is_some_and(|every| every < Period::seconds(1)),
@@ -198,6 +226,7 @@ impl ScheduleEntry {
             self.timing(),
             self.after_change.then(|| "after a change".to_owned()),
             self.after_fault.then(|| "after a fault".to_owned()),
+            self.after_job.then(|| "after a batch job".to_owned()),
         ];
         occasions
             .into_iter()

@@ -11,6 +11,30 @@ const JOB_ID_LIMIT: usize = 100;
 
 /// The id of the `scheduler` job whose variables these are, in a form fit for a file name.
 pub fn job_id(scheduler: Kind, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+    let id = match id_and_task(scheduler, variable)? {
+        (id, Some(task)) => format!("{id}-{task}"),
+        (id, None) => id,
+    };
+    Some(id.chars().take(JOB_ID_LIMIT).map(plain).collect())
+}
+
+/// The same as the scheduler's own commands print it.
+pub fn printed_job_id(
+    scheduler: Kind,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Option<String> {
+    Some(match (scheduler, id_and_task(scheduler, variable)?) {
+        (_, (id, None)) => id,
+        (Kind::Lsf, (id, Some(task))) => format!("{id}[{task}]"),
+        (_, (id, Some(task))) => format!("{id}.{task}"),
+    })
+}
+
+fn id_and_task(
+    scheduler: Kind,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Option<(String, Option<u64>)> {
     let (job, task) = match scheduler {
         Kind::Slurm => ("SLURM_JOB_ID", None),
         Kind::Pbs => ("PBS_JOBID", None),
@@ -19,13 +43,12 @@ pub fn job_id(scheduler: Kind, variable: impl Fn(&str) -> Option<String>) -> Opt
         // It has no prolog.
         _ => return None,
     };
-    let mut id = variable(job).filter(|id| !id.is_empty())?;
     // The tasks of an array share its id. Outside one, the task is 0 or "undefined".
-    if let Some(task @ 1..) = task.and_then(|name| variable(name)?.parse::<u64>().ok()) {
-        id = format!("{id}-{task}");
-    }
-    let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
-    Some(id.chars().take(JOB_ID_LIMIT).map(plain).collect())
+    let task = task.and_then(|name| variable(name)?.parse().ok());
+    Some((
+        variable(job).filter(|id| !id.is_empty())?,
+        task.filter(|&task| task > 0),
+    ))
 }
 
 /// The GPUs that a job may have. In doubt it is more, never fewer.
@@ -69,6 +92,13 @@ impl Allocation {
             found.extend(named);
         }
         Self::These(found)
+    }
+
+    pub fn covers(&self, gpu: PciAddress) -> bool {
+        match self {
+            Self::Every => true,
+            Self::These(gpus) => gpus.contains(&gpu),
+        }
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, OnUnknown, PREFIX};
 use crate::{
-    gpu::Gpu,
+    gpu::{Gpu, LastPass},
     text::{one_line, shorten},
     time::Moment,
     verdict::{DrainedBy, Verdict},
@@ -47,6 +47,8 @@ pub struct Standing {
     pub drained_by: Vec<DrainedBy>,
     #[serde(default)]
     pub gpus: Vec<Gpu>,
+    #[serde(default)]
+    pub last_passes: Vec<LastPass>,
     /// The daemon has yet to look at the node, so the verdict is about to change.
     #[serde(default)]
     pub first_look_pending: bool,

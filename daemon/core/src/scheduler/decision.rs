@@ -83,6 +83,7 @@ impl NodeState {
             kind,
             state: Some(self.words.clone()),
             reason: self.reason.clone(),
+            closed: self.closed,
             drained_and_empty: self.closed && self.empty,
             reason_misleads: self.hold == Hold::Theirs && has_our_prefix(self.reason.as_deref()),
             warning: self.warning.clone(),

@@ -11,7 +11,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use allocation::{Allocation, job_id, visible_to_job};
+pub use allocation::{Allocation, job_id, printed_job_id, visible_to_job};
 pub use answer::{Answer, Hook, Standing};
 pub use decision::{Action, Boot, Hold, NodeState, ReasonForm, decide, has_our_prefix};
 pub use settings::{GpuOrder, OnUnknown, Settings, is_node_name};
@@ -41,6 +41,8 @@ pub struct View {
     /// In the scheduler's own words; `None` if it could not be read.
     pub state: Option<String>,
     pub reason: Option<String>,
+    /// Whether the scheduler starts nothing here.
+    pub closed: bool,
     /// Whether the scheduler both starts nothing here and runs nothing here.
     pub drained_and_empty: bool,
     /// Why the last read or update failed.
@@ -74,9 +76,6 @@ pub struct Claims {
 
 impl Claims {
     pub fn cover(&self, gpu: PciAddress) -> bool {
-        self.jobs.iter().any(|claim| match &claim.gpus {
-            Allocation::Every => true,
-            Allocation::These(gpus) => gpus.contains(&gpu),
-        })
+        self.jobs.iter().any(|claim| claim.gpus.covers(gpu))
     }
 }

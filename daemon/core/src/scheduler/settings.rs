@@ -46,6 +46,8 @@ pub struct Settings {
     pub check_timeout: Period,
     /// When a claim ends if neither an epilog nor the scheduler says that its job has.
     pub claim_lifetime: Period,
+    /// Whether a Slurm job that the hardware broke gets a line in its `AdminComment`.
+    pub comment_on_jobs: bool,
     /// More variables for the scheduler's commands, such as `SLURM_CONF` or `SGE_ROOT`.
     pub environment: BTreeMap<String, String>,
 }
@@ -65,6 +67,7 @@ impl Default for Settings {
             yield_timeout: Period::seconds(8),
             check_timeout: Period::seconds(4),
             claim_lifetime: Period::days(14),
+            comment_on_jobs: false,
             environment: BTreeMap::new(),
         }
     }

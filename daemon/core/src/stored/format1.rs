@@ -214,6 +214,8 @@ fn fault(old: Fault) -> FaultRecord {
     FaultRecord {
         name: old.name,
         subject: old.subject,
+        jobs: Vec::new(),
+        more_jobs: 0,
         meaning: None,
         summary: old.summary,
         source: old.source,

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     finding::{Check, Subject},
+    gpu,
+    ledger::Job,
     pci::PciAddress,
     run::TestResult,
 };
@@ -51,6 +53,32 @@ records! {
         pub checks: RulesRecord,
         pub kernel_log: KernelLogRecord,
         pub versions: BTreeMap<String, String>,
+        pub running_jobs: Vec<RunningJobRecord>,
+        /// By UUID.
+        pub passes: BTreeMap<String, PassesRecord>,
+    }
+
+    pub struct RunningJobRecord {
+        pub job: Job,
+        /// The job's id as its claim has it.
+        pub claim: String,
+        pub boot_id: String,
+        /// Of each of its GPUs when it started.
+        pub settings: Vec<gpu::Settings>,
+    }
+
+    /// Its times are those at which runs began.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct PassesRecord {
+        /// The last pass of each test.
+        pub tests: BTreeMap<String, Timestamp>,
+        /// The last pass of all the tests of each schedule entry that runs after jobs.
+        pub entries: BTreeMap<String, Timestamp>,
+        pub is_doubted: bool,
+        /// The latest tests after jobs, newest first.
+        pub routine_tests: Vec<Timestamp>,
+        pub doubt_tests: Vec<Timestamp>,
     }
 
     pub struct HoldRecord {
@@ -90,6 +118,10 @@ records! {
         pub boot_id: String,
         pub times: usize,
         pub chronic: bool,
+        #[serde(default)]
+        pub jobs: Vec<String>,
+        #[serde(default)]
+        pub more_jobs: u32,
     }
 
     pub struct OccurrenceRecord {

@@ -16,9 +16,9 @@ pub use format1::migrate as migrate_from_format_1;
 pub use format2::{
     BootRecord, CardHistoryRecord, CardRecord, Carried, CountersRecord, DebtRecord,
     FaultBookRecord, FaultRecord, HoldRecord, IncidentPartRecord, IncidentRecord, InforomRecord,
-    KernelLogRecord, LastRunRecord, LogDeviceRecord, OccurrenceRecord, OwedRecord, PortRecord,
-    Records, RulesBootRecord, RulesRecord, SiteRunRecord, SlotRecord, TimetableRecord, TopicRecord,
-    UnderwayRecord, VerdictRecord, VersionsRecord, WarningRecord,
+    KernelLogRecord, LastRunRecord, LogDeviceRecord, OccurrenceRecord, OwedRecord, PassesRecord,
+    PortRecord, Records, RulesBootRecord, RulesRecord, RunningJobRecord, SiteRunRecord, SlotRecord,
+    TimetableRecord, TopicRecord, UnderwayRecord, VerdictRecord, VersionsRecord, WarningRecord,
 };
 
 pub const FORMAT: u32 = 2;

@@ -15,22 +15,25 @@ use anyhow::{Context as _, Result};
 use gpunode_core::{
     catalogue::tests_in,
     history::Entry,
-    node::{Command, Effect, Event, Refusal, State},
+    node::{Command, Effect, Event, Lane, Refusal, State},
     run::{RunPlan, RunUpdate, TestResult},
     scheduler::Claims,
 };
 use tracing::{info, warn};
 
-use super::log_follower::LogFollower;
+use super::{
+    bookkeeper::{Bookkeeper, Question},
+    log_follower::LogFollower,
+};
 use crate::{
     Context, Stop,
     config::{self, ConfigError, Loaded},
-    inbox::{self, Message, Query},
+    inbox::{self, LedgerQuery, Message, Query, Reply},
     observe::survey,
     os::{clock, journal},
     outputs::publisher::Publisher,
     store::Store,
-    testing::runner,
+    testing::{reservation::notes, runner},
 };
 
 /// How long a stop waits for the workers, each of which is killed well before.
@@ -47,7 +50,8 @@ pub(super) struct EventLoop {
     log: LogFollower,
     sender: Sender<Message>,
     stop_survey: Stop,
-    stop_run: Stop,
+    stop_runs: [Stop; Lane::ALL.len()],
+    bookkeeper: Bookkeeper,
 }
 
 impl EventLoop {
@@ -61,6 +65,7 @@ impl EventLoop {
         sender: Sender<Message>,
     ) -> Self {
         Self {
+            bookkeeper: Bookkeeper::start(&context, sender.clone()),
             context,
             config_file,
             state,
@@ -70,7 +75,7 @@ impl EventLoop {
             log,
             sender,
             stop_survey: Stop::default(),
-            stop_run: Stop::default(),
+            stop_runs: Default::default(),
         }
     }
 
@@ -86,7 +91,7 @@ impl EventLoop {
         }
     }
 
-    pub(super) fn run(&mut self, messages: &Receiver<Message>) {
+    pub(super) fn run(mut self, messages: &Receiver<Message>) {
         let mut log_closed = false;
         let mut stopping: Option<Instant> = None;
         let mut last_tick = Instant::now();
@@ -111,6 +116,7 @@ impl EventLoop {
                         ),
                     );
                 }
+                Ok(Message::LedgerQuery { query, reply }) => self.ask_ledger(query, reply),
                 Ok(Message::KernelLogClosed) => log_closed = true,
                 Ok(Message::Reload) => self.reload(),
                 Ok(Message::Terminate) => {
@@ -129,6 +135,7 @@ impl EventLoop {
             self.publisher.service_manager.still_alive();
         }
         self.publisher.withdraw(&self.context);
+        self.bookkeeper.finish();
     }
 
     fn step(&mut self, event: Event) {
@@ -206,8 +213,11 @@ impl EventLoop {
                     });
                 }
                 Effect::StopSurvey => self.stop_survey.request(),
-                Effect::StartRun(plan) => self.start_run(*plan),
-                Effect::StopRun => self.stop_run.request(),
+                Effect::StartRun(lane, plan) => self.start_run(lane, *plan),
+                Effect::StopRun(lane) => self.stop_runs[lane as usize].request(),
+                Effect::Ledger(entry) => self.bookkeeper.write(&self.context, entry),
+                Effect::ListServed(served) => self.bookkeeper.list_served(served),
+                Effect::EndEpilog(ticket) => notes::end_epilog(&self.context.config.paths, &ticket),
                 Effect::Record(entry) => journal::log(&entry),
                 Effect::Keep(_) => {}
                 Effect::Ready => self.publisher.service_manager.ready(),
@@ -223,26 +233,28 @@ impl EventLoop {
         }
     }
 
-    fn start_run(&mut self, mut plan: RunPlan) {
+    fn start_run(&mut self, lane: Lane, mut plan: RunPlan) {
         // Without a history, a rate is judged against the GPU's siblings alone.
         plan.history = self
             .store
             .database()
             .and_then(|database| database.passes(&tests_in(&plan.request.what)))
             .unwrap_or_default();
-        self.stop_run = Stop::default();
+        self.stop_runs[lane as usize] = Stop::default();
         let (context, stop, sender) = (
             self.context.clone(),
-            self.stop_run.clone(),
+            self.stop_runs[lane as usize].clone(),
             self.sender.clone(),
         );
         self.in_background(move || {
             runner::run(&context, &plan, &stop, &|update| match update {
                 // The run keeps the GPU until prologs can see the drain.
-                RunUpdate::EarlyFailure(_) => inbox::send_and_wait(&sender, Event::Run(update)),
-                _ => drop(sender.send(Message::Event(Event::Run(update)))),
+                RunUpdate::EarlyFailure(_) => {
+                    inbox::send_and_wait(&sender, Event::Run(lane, update))
+                }
+                _ => drop(sender.send(Message::Event(Event::Run(lane, update)))),
             });
-            Event::RunEnded
+            Event::RunEnded(lane)
         });
     }
 
@@ -268,6 +280,25 @@ impl EventLoop {
                     .events(since, after, EVENTS_PER_ANSWER)?,
             )?,
         })
+    }
+
+    fn ask_ledger(&self, query: LedgerQuery, reply: Reply) {
+        let served = match &query {
+            LedgerQuery::Gpu { id, .. } => self.state.served_since(id),
+            _ => Ok(Default::default()),
+        };
+        let watching_since = self.state.watching_since();
+        match served {
+            Ok(served) => self.bookkeeper.answer(
+                Question {
+                    query,
+                    served,
+                    watching_since,
+                },
+                reply,
+            ),
+            Err(refusal) => drop(reply.try_send(Err(refusal))),
+        }
     }
 
     fn reload(&mut self) {

@@ -1,5 +1,6 @@
 //! `gpunoded`: start-up, and the threads that feed its one event loop.
 
+mod bookkeeper;
 mod event_loop;
 mod log_follower;
 
@@ -30,7 +31,7 @@ use super::worker;
 use crate::{
     Context,
     config::{self, ConfigError, Loaded},
-    inbox::Message,
+    inbox::{self, Message},
     observe::survey::processes,
     os::{clock, journal, threads},
     outputs::{bus, publisher::Publisher},
@@ -135,7 +136,7 @@ fn run(
     let restorer = context.clone();
     thread::spawn(move || runner::restore_left_locked(&restorer));
     thread::spawn(move || {
-        reservation::watch(&context, |event| drop(sender.send(Message::Event(event))))
+        reservation::watch(&context, |event| inbox::send_and_wait(&sender, event))
     });
     event_loop.run(&messages);
     info!("stopped");

@@ -3,6 +3,7 @@
 //! A hook never fails: whatever goes wrong inside gpunode is an `unknown` verdict, so that a broken
 //! checker is not taken for a broken GPU.
 
+mod epilog;
 mod own_check;
 mod sensors;
 mod setup;
@@ -15,16 +16,19 @@ use std::{
 };
 
 use gpunode_core::{
+    ledger::{Job, Note},
     report::Verdict,
     scheduler::{Allocation, Hook, Kind, Standing},
 };
 
 use crate::{
     config::Basis,
+    os::clock,
     outputs::scheduler::{self, slurm},
     platform::Platform,
-    testing::reservation::{claims, locks},
+    testing::reservation::{claims, locks, notes},
 };
+use epilog::variable;
 use setup::Setup;
 
 /// Syslog's `daemon.warning`.
@@ -38,7 +42,10 @@ pub fn run(platform: &Arc<dyn Platform>, config_file: Option<&Path>, hook: Hook)
         Hook::GridEngine => sensors::load_sensor(|| tell().1),
         Hook::LsfElim => sensors::elim(|| tell().1),
         _ => match hook.epilog_of() {
-            Some(scheduler) => end_job(&load(), scheduler),
+            Some(scheduler) => {
+                epilog::run(&load(), scheduler);
+                0
+            }
             None => tell().0,
         },
     }
@@ -92,16 +99,17 @@ fn start_job(setup: &Setup, scheduler: Kind) -> Standing {
 /// Claims the job's GPUs, and waits until no test is on them. Gives the node's standing then.
 fn make_way(setup: &Setup, scheduler: Kind, job: Option<&str>, standing: Standing) -> Standing {
     let (context, settings) = (&setup.context, &setup.context.config.scheduler);
-    let variable = |name: &str| std::env::var(name).ok();
     let gpus = Allocation::of_job(scheduler, variable, &standing.gpus, settings.gpu_order);
+    let started = clock::now().wall;
     if let Some(job) = job
-        && let Err(error) = claims::make(context, scheduler, job.to_owned(), gpus.clone())
+        && let Err(error) = claims::make(context, scheduler, job.to_owned(), gpus.clone(), started)
     {
         let reason = claims::cannot_claim(&context.config.paths, &error);
         return Standing::new(Verdict::Drained, reason);
     }
     let limit = settings.yield_timeout;
-    match locks::end_tests(&context.config.paths, &gpus, limit.0) {
+    let has_daemon = standing.expires_uptime.is_some();
+    let standing = match locks::end_tests(&context.config.paths, &gpus, limit.0) {
         None => standing,
         // The test may have found something in its last moments.
         Some(true) => setup.known_drain().unwrap_or(standing),
@@ -109,17 +117,20 @@ fn make_way(setup: &Setup, scheduler: Kind, job: Option<&str>, standing: Standin
             Verdict::Drained,
             format!("a test has not let go of the job's GPU within {limit}"),
         ),
+    };
+    if let (Some(claim), Some(job)) = (job, Job::of_hook(scheduler, variable, started, None))
+        && standing.admits(settings.on_unknown)
+    {
+        let note = Note {
+            job,
+            claim: claim.to_owned(),
+            gpus,
+            ticket: None,
+        };
+        // The epilog's note tells all of it again.
+        let _ = notes::write(&context.config.paths, &note, has_daemon);
     }
-}
-
-/// An epilog that fails would drain the node under a reason that says nothing.
-fn end_job(setup: &Setup, scheduler: Kind) -> u8 {
-    let paths = &setup.context.config.paths;
-    if let Some(job) = claims::own_job(scheduler) {
-        let _ = claims::end(paths, scheduler, &job);
-    }
-    let _ = claims::ask_for_a_look(paths);
-    0
+    standing
 }
 
 /// Slurm ignores the exit status of its health check, which has to drain the node itself.

@@ -18,6 +18,7 @@ use rustix::{
 use super::{
     lines::{CHUNK, Line, Lines},
     outbox::Outbox,
+    owners::Owners,
     topology::gpus_below,
 };
 use crate::{Stop, platform::Platform};
@@ -50,6 +51,7 @@ pub fn follow(
         settings,
         reader: Reader::default(),
         outbox: Outbox::new(),
+        owners: Owners::default(),
     };
     let mut reported = None;
     while !stop.requested() {
@@ -91,6 +93,7 @@ struct Follower<'a> {
     settings: Receiver<Settings>,
     reader: Reader,
     outbox: Outbox,
+    owners: Owners,
 }
 
 impl Follower<'_> {
@@ -184,8 +187,17 @@ impl Follower<'_> {
 
         let ended = self.reader.push(number, text);
         for logged in ended.into_iter().chain(self.reader.finish()) {
+            let (pid, known) = (logged.record.pid, self.outbox.batch.records.len());
             self.outbox
                 .add(logged.record, Duration::from_micros(kmsg.microseconds));
+            // At once, since the process is about to end. An old record's pid may be another's by now.
+            if let (Some(new), Some(pid), false) = (
+                self.outbox.batch.records.get_mut(known),
+                pid,
+                self.catching_up,
+            ) {
+                new.owner = self.owners.of(&self.platform.path("/proc"), pid);
+            }
         }
         if self.outbox.is_full() {
             self.send();

@@ -3,6 +3,7 @@
 mod follow;
 mod lines;
 mod outbox;
+mod owners;
 mod scan;
 mod topology;
 

@@ -5,6 +5,7 @@ use std::{os::unix::net::UnixStream, sync::mpsc, thread, time::Duration};
 use gpunode_core::{
     config::Paths,
     history::Entry,
+    ledger::{JobCounts, Served, Span, Trace},
     node::{RunStatus, ScheduleListing},
     report::Report,
     rules::Inventory,
@@ -97,6 +98,33 @@ impl Client {
     /// The next page of history after the entry with id `after`; empty at its end.
     pub fn events(&self, since: Timestamp, after: i64) -> Result<Vec<Entry>, ClientError> {
         read_json(self.0.events(since.as_microsecond(), after))
+    }
+
+    /// Each stay of the job on this node, newest first.
+    pub fn trace_job(&self, id: &str) -> Result<Vec<Trace>, ClientError> {
+        read_json(self.0.trace_job(id))
+    }
+
+    pub fn trace_gpu(&self, id: &str) -> Result<Served, ClientError> {
+        read_json(self.0.trace_gpu(id))
+    }
+
+    pub fn count_batch_jobs(&self, span: Span) -> Result<JobCounts, ClientError> {
+        read_json(
+            self.0
+                .count_batch_jobs(span.from.as_microsecond(), span.to.as_microsecond()),
+        )
+    }
+
+    /// All but `reason` may be empty.
+    pub fn suspect(
+        &self,
+        gpu: &str,
+        reason: &str,
+        job: &str,
+        test: &str,
+    ) -> Result<String, ClientError> {
+        wait(self.0.suspect(gpu, reason, job, test))
     }
 
     pub fn start_run(&self, request: &RunRequest) -> Result<u64, ClientError> {

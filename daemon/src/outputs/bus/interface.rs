@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, mpsc::Sender},
 };
 
-use gpunode_core::node::{Command, Refusal};
+use gpunode_core::{
+    ledger::Span,
+    node::{Command, Refusal, Suspicion},
+};
 use jiff::Timestamp;
 use zbus::{
     Connection,
@@ -16,7 +19,7 @@ use zbus::{
 
 use super::{LatestReport, latest_report::FaultRow, options};
 use crate::{
-    inbox::{Message, Query},
+    inbox::{LedgerQuery, Message, Query, Reply},
     os::users::user_name,
 };
 
@@ -54,9 +57,14 @@ fn describe(uid: u32, pid: u32) -> String {
     }
 }
 
+fn time(microseconds: i64) -> fdo::Result<Timestamp> {
+    Timestamp::from_microsecond(microseconds).map_err(|error| Error::InvalidArgs(error.to_string()))
+}
+
 impl Node {
-    async fn change(&self, header: &Header<'_>, command: Command) -> fdo::Result<String> {
-        let (uid, pid) = match (&self.caller, header.sender()) {
+    /// The caller's uid and pid.
+    async fn identify(&self, header: &Header<'_>) -> fdo::Result<(u32, u32)> {
+        Ok(match (&self.caller, header.sender()) {
             (Caller::Peer { uid, pid }, _) => (*uid, *pid),
             (Caller::AskBus(connection), Some(sender)) => {
                 let bus = DBusProxy::new(connection).await?;
@@ -71,8 +79,24 @@ impl Node {
             (Caller::AskBus(_), None) => {
                 return Err(Error::AccessDenied("the caller is unknown".into()));
             }
-        };
-        if !may_change(uid) {
+        })
+    }
+
+    /// The caller's uid, if that is an ordinary user's.
+    async fn ordinary_user(&self, header: &Header<'_>) -> fdo::Result<Option<u32>> {
+        let (uid, _) = self.identify(header).await?;
+        Ok((!may_change(uid)).then_some(uid))
+    }
+
+    async fn ask_ledger(&self, query: LedgerQuery) -> fdo::Result<String> {
+        self.ask(|reply| Message::LedgerQuery { query, reply })
+            .await
+    }
+
+    async fn change(&self, header: &Header<'_>, command: Command) -> fdo::Result<String> {
+        let (uid, pid) = self.identify(header).await?;
+        // A suspicion says itself whose it is.
+        if !may_change(uid) && !matches!(command, Command::Suspect(_)) {
             return Err(Error::AccessDenied("only root can change the node".into()));
         }
         self.ask(|reply| Message::Command {
@@ -87,10 +111,7 @@ impl Node {
         self.ask(|reply| Message::Query { query, reply }).await
     }
 
-    async fn ask(
-        &self,
-        message: impl FnOnce(async_channel::Sender<Result<String, Refusal>>) -> Message,
-    ) -> fdo::Result<String> {
+    async fn ask(&self, message: impl FnOnce(Reply) -> Message) -> fdo::Result<String> {
         let (reply, answer) = async_channel::bounded(1);
         // If the loop has ended, the message is dropped and the answer below says so.
         let _ = self.backend.to_loop.send(message(reply));
@@ -160,9 +181,63 @@ impl Node {
     }
 
     async fn events(&self, since: i64, after: i64) -> fdo::Result<String> {
-        let since = Timestamp::from_microsecond(since)
-            .map_err(|error| Error::InvalidArgs(error.to_string()))?;
+        let since = time(since)?;
         self.query(Query::Events { since, after }).await
+    }
+
+    async fn trace_job(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        id: String,
+    ) -> fdo::Result<String> {
+        let viewer = self.ordinary_user(&header).await?;
+        self.ask_ledger(LedgerQuery::Job { id, viewer }).await
+    }
+
+    async fn trace_gpu(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        id: String,
+    ) -> fdo::Result<String> {
+        let viewer = self.ordinary_user(&header).await?;
+        self.ask_ledger(LedgerQuery::Gpu { id, viewer }).await
+    }
+
+    async fn count_batch_jobs(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        since: i64,
+        until: i64,
+    ) -> fdo::Result<String> {
+        if self.ordinary_user(&header).await?.is_some() {
+            return Err(Error::AccessDenied(
+                "only root can count other users' jobs".into(),
+            ));
+        }
+        self.ask_ledger(LedgerQuery::Counts(Span {
+            from: time(since)?,
+            to: time(until)?,
+        }))
+        .await
+    }
+
+    async fn suspect(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        gpu: String,
+        reason: String,
+        job: String,
+        test: String,
+    ) -> fdo::Result<String> {
+        let test = (!test.is_empty()).then(|| test.parse()).transpose();
+        let suspicion = Suspicion {
+            user: self.ordinary_user(&header).await?,
+            test: test.map_err(|unknown| Error::InvalidArgs(format!("{unknown}")))?,
+            job,
+            gpu,
+            reason,
+        };
+        self.change(&header, Command::Suspect(suspicion)).await
     }
 
     async fn drain(

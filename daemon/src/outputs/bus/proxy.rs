@@ -22,6 +22,14 @@ pub(super) trait Node {
 
     fn events(&self, since: i64, after: i64) -> Result<String>;
 
+    fn trace_job(&self, id: &str) -> Result<String>;
+
+    fn trace_gpu(&self, id: &str) -> Result<String>;
+
+    fn count_batch_jobs(&self, since: i64, until: i64) -> Result<String>;
+
+    fn suspect(&self, gpu: &str, reason: &str, job: &str, test: &str) -> Result<String>;
+
     fn drain(&self, reason: &str) -> Result<String>;
 
     fn resume(&self) -> Result<String>;

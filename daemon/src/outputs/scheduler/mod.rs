@@ -6,9 +6,11 @@ mod align;
 mod commands;
 mod driver;
 mod drivers;
+mod job_comment;
 mod keeper;
 
 pub(crate) use align::align_slurm;
 pub(crate) use commands::node_name;
 pub(crate) use drivers::slurm::hook_notes as slurm;
+pub(crate) use job_comment::comment_on_job;
 pub(crate) use keeper::keep_in_step;

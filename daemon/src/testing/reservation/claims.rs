@@ -10,8 +10,9 @@ use std::{
 
 use gpunode_core::{
     config::Paths,
-    scheduler::{Allocation, Kind, job_id},
+    scheduler::{Allocation, Kind, job_id, printed_job_id},
 };
+use jiff::Timestamp;
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,8 @@ pub(crate) struct Claim {
     boot_id: Option<String>,
     /// The uptime at which the job was last known to exist.
     confirmed: Duration,
+    /// An empty file has none.
+    started: Option<Timestamp>,
     /// When its file was written, as of the reading.
     #[serde(skip)]
     written: Option<SystemTime>,
@@ -67,6 +70,7 @@ pub(crate) fn make(
     scheduler: Kind,
     job: String,
     gpus: Allocation,
+    started: Timestamp,
 ) -> io::Result<()> {
     let paths = &context.config.paths;
     let claim = Claim {
@@ -75,6 +79,7 @@ pub(crate) fn make(
         gpus,
         boot_id: context.platform.boot_id().ok(),
         confirmed: clock::now().uptime,
+        started: Some(started),
         written: None,
     };
     let made = make_folder_and_parents(&folder(paths)).and_then(|()| {
@@ -129,6 +134,13 @@ pub(crate) fn end(paths: &Paths, scheduler: Kind, job: &str) -> io::Result<()> {
     files::remove(&file(paths, scheduler, job))
 }
 
+/// Ends the claim of `job`, and gives what it was.
+pub(crate) fn take_back(context: &Context, scheduler: Kind, job: &str) -> Option<Claim> {
+    let paths = &context.config.paths;
+    let claim = Claim::load(context, &file(paths, scheduler, job));
+    end(paths, scheduler, job).ok().and(claim)
+}
+
 pub(crate) fn ask_for_a_look(paths: &Paths) -> io::Result<()> {
     std::fs::write(folder(paths).join(LOOK_AGAIN), "")
 }
@@ -172,8 +184,16 @@ impl Claim {
             gpus: Allocation::Every,
             boot_id: context.platform.boot_id().ok(),
             confirmed: clock::now().uptime.saturating_sub(age),
+            started: None,
             written: None,
         })
+    }
+
+    pub(crate) fn started(&self) -> Timestamp {
+        let written = || Timestamp::try_from(self.written?).ok();
+        self.started
+            .or_else(written)
+            .unwrap_or_else(|| clock::now().wall)
     }
 
     fn stands(&self, context: &Context) -> bool {
@@ -213,12 +233,12 @@ impl Claim {
     }
 }
 
-/// Whether this process is part of a batch job, whose claim keeps the daemon's tests off its GPUs.
-pub fn inside_batch_job() -> bool {
+/// The id of the batch job that this process is part of, as its scheduler prints it.
+pub fn own_batch_job() -> Option<String> {
     // Other tools set JOB_ID too, so Grid Engine is known by a second variable.
     let in_grid_engine = std::env::var_os("SGE_TASK_ID").is_some();
     let mut kinds = Kind::ALL
         .iter()
         .filter(|&&kind| kind != Kind::GridEngine || in_grid_engine);
-    kinds.any(|&kind| own_job(kind).is_some())
+    kinds.find_map(|&kind| printed_job_id(kind, |name| std::env::var(name).ok()))
 }

@@ -6,6 +6,7 @@
 
 pub mod claims;
 pub(crate) mod locks;
+pub(crate) mod notes;
 mod watch;
 
 use std::{

@@ -1,8 +1,9 @@
 //! Tells the daemon what the prologs and epilogs have done.
 
-use std::{io, mem::MaybeUninit, os::fd::OwnedFd, path::Path, thread, time::Duration};
+use std::{fs, io, mem::MaybeUninit, os::fd::OwnedFd, thread, time::Duration};
 
 use gpunode_core::{
+    config::Paths,
     node::Event,
     scheduler::{Claim, Claims},
 };
@@ -12,9 +13,11 @@ use rustix::{
 };
 use tracing::warn;
 
-use super::claims as files;
-use crate::Context;
-use crate::os::files::make_folder;
+use super::{claims as files, notes};
+use crate::{
+    Context,
+    os::{files::make_folder, users::uid_of},
+};
 
 /// How often claims are checked for their age.
 const SWEEP_EVERY: Timespec = Timespec {
@@ -38,18 +41,28 @@ pub fn claims(context: &Context) -> Claims {
     }
 }
 
-/// Follows the claims for as long as the daemon runs: `Event::Claims` whenever they change, and
-/// `Event::LookAgain` after an epilog.
+/// Follows the claims for as long as the daemon runs: `Event::Claims` whenever they change,
+/// `Event::Job` for each note, and `Event::LookAgain` after an epilog that wrote none. A note is
+/// removed once `on_event` has returned.
 pub(crate) fn watch(context: &Context, mut on_event: impl FnMut(Event)) {
     let folder = files::folder(&context.config.paths);
     let (mut notices, mut known, mut look_again, mut failing) = (None, None, false, false);
     loop {
         // Before the reading, so that no change falls between the two.
-        let watched = subscribe(&mut notices, &folder);
+        let watched = subscribe(&mut notices, &context.config.paths);
         files::sweep(context);
+        // Before the claims, so that those are no older than any note.
+        let unread = notes::unread(&context.config.paths);
         let current = claims(context);
         if known.as_ref() != Some(&current) {
             on_event(Event::Claims(known.insert(current).clone()));
+        }
+        for (file, note) in unread {
+            if let Some(mut note) = note {
+                note.job.uid = note.job.uid.or_else(|| uid_of(note.job.user.as_ref()?));
+                on_event(Event::Job(Box::new(note)));
+            }
+            let _ = fs::remove_file(file);
         }
         if look_again {
             on_event(Event::LookAgain);
@@ -66,14 +79,16 @@ pub(crate) fn watch(context: &Context, mut on_event: impl FnMut(Event)) {
 }
 
 /// It also mends the watch if someone has removed the folder.
-fn subscribe<'a>(notices: &'a mut Option<OwnedFd>, folder: &Path) -> io::Result<&'a OwnedFd> {
+fn subscribe<'a>(notices: &'a mut Option<OwnedFd>, paths: &Paths) -> io::Result<&'a OwnedFd> {
     let notices = match notices {
         Some(notices) => notices,
         None => notices.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
     };
-    make_folder(folder)?;
+    make_folder(&files::folder(paths))?;
     let changes = WatchFlags::MOVED_TO | WatchFlags::DELETE | WatchFlags::CLOSE_WRITE;
-    inotify::add_watch(&*notices, folder, changes)?;
+    inotify::add_watch(&*notices, files::folder(paths), changes)?;
+    notes::make_folder(paths)?;
+    inotify::add_watch(&*notices, notes::folder(paths), WatchFlags::MOVED_TO)?;
     Ok(notices)
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     kernel_log::{Kind, Record, incident::QUIET_SECONDS},
+    ledger::Owner,
     pci::PciAddress,
 };
 
@@ -39,6 +40,8 @@ pub struct Repeated {
     pub last: Duration,
     /// The GPUs below the port, for a record that is on one.
     pub gpus_below: Vec<PciAddress>,
+    /// Of the process that it names.
+    pub owner: Owner,
 }
 
 impl Batch {
@@ -60,6 +63,7 @@ impl Batch {
                 first: at,
                 last: at,
                 gpus_below: Vec::new(),
+                owner: Owner::default(),
             }),
         }
     }
@@ -67,7 +71,7 @@ impl Batch {
 
 impl Repeated {
     /// The GPUs that the record counts against; `None` is the node as a whole.
-    pub(super) fn concerns(&self) -> Vec<Option<PciAddress>> {
+    pub(crate) fn concerns(&self) -> Vec<Option<PciAddress>> {
         match self.record.topic.kind {
             _ if self.record.on_port => self.gpus_below.iter().copied().map(Some).collect(),
             // A switch serves every GPU, and no test runs on the switch itself.

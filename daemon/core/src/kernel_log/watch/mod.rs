@@ -100,6 +100,15 @@ impl Watch {
         self.sequence.filter(|_| self.boot_id == boot_id)
     }
 
+    pub(crate) fn is_followed(&self) -> bool {
+        self.unreadable.is_none()
+    }
+
+    /// Whether `batch` has been absorbed before.
+    pub(crate) fn has_had(&self, batch: &Batch) -> bool {
+        batch.boot_id == self.boot_id && batch.sequence.is_some() && batch.sequence <= self.sequence
+    }
+
     pub fn absorb(
         &mut self,
         batch: &Batch,
@@ -116,8 +125,7 @@ impl Watch {
             now,
             consequences: &mut consequences,
         };
-        let is_replay = batch.sequence.is_some() && batch.sequence <= self.sequence;
-        if !is_replay {
+        if !before.has_had(batch) {
             self.take_losses(batch, &mut scene);
             for repeated in &batch.records {
                 for pci in repeated.concerns() {

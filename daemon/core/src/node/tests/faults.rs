@@ -348,7 +348,10 @@ fn a_failure_counts_from_the_moment_it_is_seen_and_only_once() {
     });
     let mut failure = TestResult::new(Test::Sm, gpu(0).subject(), Outcome::Fail, "not retried");
     wrong_answer(&mut failure);
-    world.send(Event::Run(RunUpdate::EarlyFailure(Box::new(failure))));
+    world.send(Event::Run(
+        Lane::Main,
+        RunUpdate::EarlyFailure(Box::new(failure)),
+    ));
     assert_eq!(world.verdict(), Verdict::Drained);
     world.finish_run(|result| {
         wrong_answer(result);
@@ -446,7 +449,10 @@ fn a_failure_that_was_cleared_before_its_run_ended_owes_its_test_and_does_not_re
     });
     let mut failure = TestResult::new(Test::Sm, gpu(0).subject(), Outcome::Pass, "wrong");
     wrong_answer(&mut failure);
-    world.send(Event::Run(RunUpdate::EarlyFailure(Box::new(failure))));
+    world.send(Event::Run(
+        Lane::Main,
+        RunUpdate::EarlyFailure(Box::new(failure)),
+    ));
     world.clear("sm-0000:00:00");
     assert!(world.stop_asked);
     world.finish_run(wrong_answer);

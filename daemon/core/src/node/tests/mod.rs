@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::tz::TimeZone;
 
-use super::{Command, Effect, Event, Refusal, Role, Start, State};
+use super::{Command, Effect, Event, Lane, Refusal, Role, Start, State};
 use crate::{
     catalogue::{Remedy, Selection, Test, tests_in},
     config::Config,
@@ -154,17 +154,17 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Survey(_) => surveys = true,
-                Effect::StartRun(plan) => {
+                Effect::StartRun(_, plan) => {
                     assert!(self.running.is_none(), "two runs at once");
                     let what: Vec<String> =
                         plan.request.what.iter().map(ToString::to_string).collect();
                     self.started.push(what.join(" "));
                     (self.running, self.stop_asked) = (Some(*plan), false);
                 }
-                Effect::StopRun => self.stop_asked = true,
+                Effect::StopRun(_) => self.stop_asked = true,
                 Effect::Ready => assert!(!std::mem::replace(&mut self.ready, true), "ready twice"),
                 Effect::Record(entry) => self.history.push(entry),
-                Effect::StopSurvey | Effect::Keep(_) => {}
+                _ => {}
             }
         }
         if surveys {
@@ -216,10 +216,10 @@ impl World {
                 }
                 result.facts.direct = test == Test::Peer;
                 alter(&mut result);
-                self.send(Event::Run(RunUpdate::Result(Box::new(result))));
+                self.send(Event::Run(Lane::Main, RunUpdate::Result(Box::new(result))));
             }
         }
-        self.send(Event::RunEnded);
+        self.send(Event::RunEnded(Lane::Main));
         self.tick();
     }
 

@@ -122,7 +122,7 @@ proptest! {
         for happening in &story {
             let runs_before = world.started.len();
             happen(&mut world, happening);
-            let Some(run) = world.state.runs.running().filter(|_| world.started.len() > runs_before) else { continue };
+            let Some(run) = world.state.runs[Lane::Main].running().filter(|_| world.started.len() > runs_before) else { continue };
             prop_assert!(world.state.report().pause.is_none());
             prop_assert!(run.is_diag() || run.order.gpus.iter().all(|gpu| !gpu.busy && !world.state.claims.cover(gpu.pci)));
         }

@@ -101,6 +101,7 @@ fn read_use(device: &Device, proc: &Path, open_to: OpenTo, gpu: &mut GpuSurvey) 
     gpu.power_w = device.power_usage().map(watts).ok();
     gpu.power_limit_w = device.enforced_power_limit().map(watts).ok();
     gpu.sm_clock_mhz = device.clock_info(Clock::SM).ok();
+    gpu.application_clock_mhz = device.applications_clock(Clock::SM).ok();
     gpu.dozing = device.performance_state().is_ok_and(|state| {
         !matches!(
             state,
