@@ -27,7 +27,7 @@ const TABLES: &str = "
         PRIMARY KEY (gpu, until, job)) WITHOUT ROWID;
     CREATE TABLE signs (gpu TEXT NOT NULL, topic TEXT NOT NULL, start INTEGER NOT NULL, until INTEGER NOT NULL,
         json TEXT NOT NULL, UNIQUE (gpu, start, topic));
-    CREATE INDEX signs_by_end ON signs (gpu, until, start);
+    CREATE INDEX signs_by_length ON signs (gpu, until - start);
     CREATE TABLE tests (gpu TEXT, start INTEGER, failed INTEGER NOT NULL, json TEXT NOT NULL,
         PRIMARY KEY (gpu, start)) WITHOUT ROWID;
     CREATE INDEX failures ON tests (gpu, start) WHERE failed;
@@ -124,7 +124,9 @@ impl Ledger {
         let (from, to) = (job.start.as_microsecond(), job.span().to.as_microsecond());
         let mut around = Surroundings::default();
         let signs_of = |gpu: &str| {
-            let query = "SELECT json FROM signs WHERE gpu = ?1 AND until >= ?2 AND start <= ?3
+            // No sign is longer than the longest, which spares the search all that came long before.
+            let query = "SELECT json FROM signs WHERE gpu = ?1 AND until >= ?2 AND start BETWEEN
+                         ?2 - (SELECT until - start FROM signs WHERE gpu = ?1 ORDER BY 1 DESC LIMIT 1) AND ?3
                          ORDER BY json ->> 'weight' NOT IN ('hardware', 'doubt', 'lost') LIMIT ?4";
             self.rows(query, params![gpu, from, to, ROWS_READ])
         };
@@ -133,11 +135,11 @@ impl Ledger {
             let signs: Vec<Sign> = signs_of(gpu)?;
             let tests = |rest: &str, time: i64| {
                 self.rows::<Tested>(
-                    &format!("SELECT json FROM tests WHERE gpu = ?1 AND {rest}"),
+                    &format!("SELECT json FROM tests {rest}"),
                     params![gpu, time],
                 )
             };
-            let after = tests("start >= ?2 ORDER BY start LIMIT 1", to)?;
+            let after = tests("WHERE gpu = ?1 AND start >= ?2 ORDER BY start LIMIT 1", to)?;
             // The other jobs matter only to a sign or a failure.
             let failure = after.iter().filter(|test| test.failure.is_some());
             let weighty = signs
@@ -158,12 +160,13 @@ impl Ledger {
             }
             around.signs.extend(signs);
             around.tests.extend(after);
+            around.tests.extend(tests(
+                "WHERE gpu = ?1 AND start <= ?2 ORDER BY start DESC LIMIT 1",
+                from,
+            )?);
             around
                 .tests
-                .extend(tests("start <= ?2 ORDER BY start DESC LIMIT 1", from)?);
-            around
-                .tests
-                .extend(tests("start >= ?2 AND failed ORDER BY start LIMIT 50", to)?);
+                .extend(tests("INDEXED BY failures WHERE gpu = ?1 AND start >= ?2 AND failed ORDER BY start LIMIT 50", to)?);
         }
         let mut watched = self
             .0

@@ -372,6 +372,7 @@ fn a_user_sees_and_suspects_only_their_own() {
 #[test]
 fn a_job_that_the_hardware_broke_gets_one_comment_also_after_its_end() {
     let node = Cluster::new(2, EVERY_JOB);
+    node.install("squeue", r#"echo "7|1_2|other task"; echo "$4|$4|(null)""#);
     node.install(
         "scontrol",
         r#"[ "$2" = JobId=1 ] && echo "scontrol $*" >>calls"#,
@@ -399,7 +400,7 @@ fn a_job_that_the_hardware_broke_gets_one_comment_also_after_its_end() {
             .unwrap();
     let calls = Vec::from_iter(calls.lines());
     assert_eq!(calls.len(), 2, "{calls:#?}");
-    assert!(calls[0].starts_with("scontrol update JobId=1 AdminComment+=gpunode: hardware fault on simulated-node GPU 0: Xid 48"), "{calls:#?}");
+    assert!(calls[0].starts_with("scontrol update JobId=1 AdminComment=gpunode: hardware fault on simulated-node GPU 0: Xid 48"), "{calls:#?}");
     assert!(
         calls[1].contains("where JobId=2 set AdminComment=gpunode: hardware fault"),
         "{calls:#?}"

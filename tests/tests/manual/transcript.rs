@@ -162,7 +162,8 @@ impl Player<'_> {
 
     fn fits(&self, shown: &str, printed: &str) -> bool {
         let elision = Regex::new(r"(?m)^\.\.\.$").unwrap();
-        let pieces = elision.split(shown);
+        let shown = format!("{shown}\n");
+        let pieces = elision.split(&shown);
         let pieces = Vec::from_iter(pieces.map(|piece| regex_lite::escape(&self.steady(piece))));
         let pattern = Regex::new(&format!("(?s)^{}$", pieces.join(".*"))).unwrap();
         pattern.is_match(&self.steady(printed))

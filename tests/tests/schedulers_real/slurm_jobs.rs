@@ -101,5 +101,20 @@ fn a_running_job_that_the_hardware_breaks_gets_an_admin_comment() {
         .unwrap();
     let show = format!("scontrol show job {job}");
     wait_for_output(&show, "gpunode: hardware fault on rig-host GPU 0: Xid 48");
-    sh(&show).says("AdminComment=rack 4.");
+    sh(&show).says("AdminComment=rack 4. gpunode: ");
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn the_comment_on_a_task_of_an_array_spares_the_other_tasks() {
+    let cluster = Cluster::new(2, "");
+    let _daemon = cluster.start_all("comment-on-jobs = true");
+    let array = cluster.submit("--gres=gpu:1 --array=1-2 --mem=1", WAITS);
+    wait_for_output("squeue --noheader --states=running | wc -l", "2");
+    wait_for_output("gpunodectl trace --gpu 1", &array);
+    // The last task keeps the array's number, and gets the second GPU.
+    cluster.node.log_xid(1, 48, "A double bit error").unwrap();
+    let comment = |task| format!("squeue -h -O admin_comment: --jobs {array}_{task}");
+    wait_for_output(&comment(2), "gpunode: hardware fault on rig-host GPU 1");
+    assert_eq!(output_of(&comment(1)), "(null)");
 }

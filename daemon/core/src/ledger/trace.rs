@@ -81,7 +81,7 @@ impl Trace {
             .map(|gpu| format!(" GPU {gpu}"));
         let text = first.map_or("", |item| &item.text).replace(['"', '\''], "");
         format!(
-            "gpunode: hardware fault on {node}{}: {text}. ",
+            "gpunode: hardware fault on {node}{}: {text}.",
             gpu.unwrap_or_default()
         )
     }

@@ -1,5 +1,6 @@
 //! Marks a Slurm job that the hardware broke.
 
+use anyhow::{Context as _, Result};
 use gpunode_core::{ledger::Trace, scheduler::Kind};
 use tracing::warn;
 
@@ -12,28 +13,42 @@ pub(crate) fn comment_on_job(context: &Context, kind: Kind, trace: &Trace) {
     if kind != Kind::Slurm || trace.job.parse::<u64>().is_err() {
         return;
     }
-    let (job, comment) = (
-        &trace.job,
-        trace.comment(&commands.node().unwrap_or_default()),
-    );
-    let running = [&format!("JobId={job}"), &format!("AdminComment+={comment}")];
-    // Once the job has ended, only the accounting database takes a comment.
-    let ended = [&format!("JobId={job}"), &format!("AdminComment={comment}")];
-    let commented = (commands.run("scontrol", &["update", running[0], running[1]])).or_else(|_| {
-        commands.run(
-            "sacctmgr",
-            &[
-                "--immediate",
-                "modify",
-                "job",
-                "where",
-                ended[0],
-                "set",
-                ended[1],
-            ],
-        )
-    });
+    let job = &trace.job;
+    let comment = trace.comment(&commands.node().unwrap_or_default());
+    let commented = append_in_controller(commands, job, &comment)
+        .or_else(|_| set_in_accounting(commands, job, &comment));
     if let Err(error) = commented {
         warn!("cannot comment on job {job}: {error:#}");
     }
+}
+
+/// Slurm 22.05 takes `AdminComment+=` for plain text, so the old comment is read first.
+fn append_in_controller(commands: Commands<'_>, job: &str, comment: &str) -> Result<()> {
+    let fields = "--Format=JobID:|,JobArrayID:|,admin_comment:";
+    let listed = commands.run("squeue", &["--noheader", fields, "--jobs", job])?;
+    // One task of an array shares its number with the whole array, so it goes by `7_3`.
+    let row = |line| {
+        str::strip_prefix(line, job)?
+            .strip_prefix('|')?
+            .split_once('|')
+    };
+    let (task, old) = listed.lines().find_map(row).context("it has ended")?;
+    let old = old.trim().trim_start_matches("(null)");
+    let comment = format!("AdminComment={}", format!("{old} {comment}").trim());
+    let arguments = ["update", &format!("JobId={task}"), &comment];
+    commands.run("scontrol", &arguments).map(drop)
+}
+
+fn set_in_accounting(commands: Commands<'_>, job: &str, comment: &str) -> Result<()> {
+    let (job, comment) = (format!("JobId={job}"), format!("AdminComment={comment}"));
+    let arguments = [
+        "--immediate",
+        "modify",
+        "job",
+        "where",
+        &job,
+        "set",
+        &comment,
+    ];
+    commands.run("sacctmgr", &arguments).map(drop)
 }
