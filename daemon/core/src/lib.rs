@@ -12,6 +12,7 @@ pub mod batch_jobs;
 mod boot;
 pub mod burn;
 pub mod catalogue;
+pub mod collective;
 pub mod config;
 pub mod evidence;
 pub mod faults;

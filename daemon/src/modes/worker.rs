@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use crate::{
     observe::survey,
     platform::Platform,
-    testing::{own, runner, toolchain},
+    testing::{nccl, own, runner, toolchain},
     worker,
 };
 
@@ -13,6 +13,12 @@ use crate::{
 pub fn serve_if_worker(platform: &dyn Platform) -> Option<ExitCode> {
     worker::serve_if_worker(
         platform,
-        &[survey::TASKS, runner::TASKS, own::TASKS, toolchain::TASKS],
+        &[
+            survey::TASKS,
+            runner::TASKS,
+            nccl::TASKS,
+            own::TASKS,
+            toolchain::TASKS,
+        ],
     )
 }

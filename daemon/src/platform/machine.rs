@@ -125,6 +125,18 @@ impl Devices for Machine {
             .map(|ordinal| burn::open(ordinal, cublas_dirs))
             .collect()
     }
+
+    fn open_device(
+        &self,
+        _: &[String],
+        ordinal: usize,
+    ) -> Result<Box<dyn burn::device::Device>, Halt> {
+        burn::open(ordinal, &[])
+    }
+
+    fn load_nccl(&self, dirs: &[PathBuf]) -> Result<Box<dyn burn::collective::Nccl>, Halt> {
+        burn::load_nccl(dirs)
+    }
 }
 
 impl Probes for Machine {

@@ -82,6 +82,15 @@ pub trait Devices {
         cublas_dirs: &[PathBuf],
     ) -> Result<Vec<Box<dyn burn::device::Device>>, Halt>;
 
+    /// Opens only the GPU at `ordinal` among those, which NCCL must see all of.
+    fn open_device(
+        &self,
+        uuids: &[String],
+        ordinal: usize,
+    ) -> Result<Box<dyn burn::device::Device>, Halt>;
+
+    fn load_nccl(&self, dirs: &[PathBuf]) -> Result<Box<dyn burn::collective::Nccl>, Halt>;
+
     /// Multiplies every duration that a request leaves open.
     fn time_scale(&self) -> f64 {
         1.0

@@ -12,7 +12,7 @@ use nvml_wrapper::{
     enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor},
 };
 
-use crate::{observe::survey::nvml, platform::Platform};
+use crate::{observe::survey::nvml, platform::Platform, worker};
 
 /// NVML lists a process only once its context is made, and until just before that is gone.
 const LISTING_LAG: Duration = Duration::from_millis(250);
@@ -68,6 +68,18 @@ impl<'a> Sensors<'a> {
         let drawing = self.gpus.iter().flat_map(drawing);
         let drawing = drawing.filter(|pid| !self.drawing_before.contains(pid));
         computing.chain(drawing).collect()
+    }
+
+    /// Whether a process is there that is no worker of gpunode's, for a worker that shares its GPU.
+    pub(crate) fn has_stranger(&self, has_context: bool) -> bool {
+        let is_worker = |pid: &u32| {
+            let name = std::fs::read_to_string(self.proc.join(format!("{pid}/comm")));
+            name.is_ok_and(|name| name.trim_end() == worker::PROGRAM_NAME)
+        };
+        let listed = self.process_ids();
+        // In another pid namespace this process has a number that it cannot know.
+        let is_unrecognised = has_context && !listed.contains(&std::process::id());
+        listed.iter().filter(|pid| !is_worker(pid)).count() > usize::from(is_unrecognised)
     }
 
     /// For a worker that has no context yet.

@@ -22,7 +22,7 @@ pub(crate) use supervise::{Ending, Launch, supervise};
 use crate::platform::Platform;
 
 /// A worker's `argv[0]`; `argv[1]` names its task.
-const PROGRAM_NAME: &str = "gpunode-worker";
+pub(crate) const PROGRAM_NAME: &str = "gpunode-worker";
 
 pub(crate) trait Task: Serialize + DeserializeOwned {
     const NAME: &str;

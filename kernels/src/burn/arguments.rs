@@ -3,7 +3,10 @@
 
 use gpunode_core::burn::{Halt, Mismatch};
 
-use super::{pattern::Pattern, precision::Output};
+use super::{
+    pattern::{Pattern, mix},
+    precision::Output,
+};
 
 /// What a checking kernel found, as five words on the device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -130,6 +133,42 @@ pub struct MemoryPass {
 
 impl MemoryPass {
     pub(super) const TALLIES: u64 = 256;
+}
+
+/// Floats in `segments` of `elements` each. Segment s holds the sum of the addends of `ranks` ranks,
+/// from `first_rank` + s on. The kernel writes them if `tallies` is zero, and otherwise verifies
+/// them, with a tally for each segment.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct Addends {
+    pub address: u64,
+    pub elements: u64,
+    pub segments: u64,
+    /// The index, in each rank's addends, of a segment's first element.
+    pub origin: u64,
+    pub first_rank: u64,
+    pub ranks: u64,
+    pub seed: u64,
+    /// Of each addend, its sign included.
+    pub bits: u64,
+    pub tallies: u64,
+}
+
+impl Addends {
+    /// The most bits with which a float holds every partial sum over `ranks` ranks exactly.
+    pub(super) fn bits_for(ranks: usize) -> u64 {
+        u64::from(f32::MANTISSA_DIGITS - ranks.next_power_of_two().ilog2())
+    }
+
+    pub fn element(&self, segment: u64, index: u64) -> f32 {
+        let (first_rank, index) = (self.first_rank + segment, self.origin + index);
+        let addend = |rank: u64| {
+            mix(self.seed.wrapping_add((rank << 40) + index)).cast_signed() >> (64 - self.bits)
+        };
+        let whole: i64 = (first_rank..first_rank + self.ranks).map(addend).sum();
+        let exponent = 64 + (mix((!self.seed).wrapping_add(index)) >> 57) as u32;
+        whole as f32 * f32::from_bits(exponent << 23)
+    }
 }
 
 /// Each block records one more than the number of its SM, and then a signature for each of the

@@ -6,8 +6,8 @@ use gpunode_core::burn::{Halt, Shape};
 
 pub use super::{
     arguments::{
-        Chains, CheckExact, CheckRotated, Load, MemoryPass, Outputs, Span, Spin, Spread, Tally,
-        Upset, Weigh,
+        Addends, Chains, CheckExact, CheckRotated, Load, MemoryPass, Outputs, Span, Spin, Spread,
+        Tally, Upset, Weigh,
     },
     engine::Engine,
     facts::Facts,
@@ -110,6 +110,7 @@ pub enum Program {
     Memory,
     Product,
     Spin,
+    Addends,
     Load(Engine),
     Chains(&'static str),
 }
@@ -121,6 +122,7 @@ pub enum Kernel {
     CheckExact(CheckExact),
     CheckRotated(CheckRotated),
     Memory(MemoryPass),
+    Addends(Addends),
     /// With the threads of a block. There is a block for each SM.
     Chains(&'static Family, u32, Chains),
     /// There is a block for each SM.
@@ -134,6 +136,7 @@ impl Kernel {
                 Program::Product
             }
             Self::Memory(_) => Program::Memory,
+            Self::Addends(_) => Program::Addends,
             Self::Chains(family, ..) => Program::Chains(family.name),
             Self::Load(engine, _) => Program::Load(engine),
         }

@@ -65,6 +65,12 @@ impl Kernel {
                 pairs(job.span),
                 array(job.tallies, &[MemoryPass::TALLIES, Tally::BYTES]),
             ],
+            Self::Addends(job) => {
+                let mut regions = vec![array(job.address, &[4, job.elements, job.segments])];
+                let tallies = array(job.tallies, &[job.segments, Tally::BYTES]);
+                regions.extend((job.tallies != 0).then_some(tallies));
+                regions
+            }
             Self::Chains(family, _, job) => {
                 let scratch_bytes = blocks.saturating_mul(job.scratch_bytes);
                 vec![

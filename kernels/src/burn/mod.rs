@@ -5,6 +5,7 @@
 
 mod arguments;
 pub mod chains;
+pub mod collective;
 mod cuda;
 pub mod device;
 mod engine;
@@ -29,7 +30,7 @@ mod trial;
 mod vote;
 
 use chains::Family;
-pub use cuda::open;
+pub use cuda::{load_nccl, open};
 use device::{Device, Engine, Program, Region, Result};
 use gpunode_core::{
     burn::{Halt, LeftOut, Measurement, Step},

@@ -1,7 +1,7 @@
 //! What the kernels of `kernels/cuda/burn` do, on the CPU.
 
 use gpunode_kernels::burn::{
-    device::{Facts, Kernel, Span, Spread, Weigh},
+    device::{Addends, Facts, Kernel, Span, Spread, Tally, Weigh},
     pattern::Pattern,
 };
 
@@ -19,6 +19,7 @@ pub(super) fn run(memory: &Memory, facts: &Facts, kernel: Kernel, faults: &[Devi
         Kernel::CheckExact(job) => product::check_exact(memory, job),
         Kernel::CheckRotated(job) => product::check_rotated(memory, job),
         Kernel::Weigh(job) => weigh(memory, job),
+        Kernel::Addends(job) => addends(memory, job),
         Kernel::Chains(family, threads, job) => {
             let records = votes::chains(facts, family, threads, &job, faults);
             memory.write_words(job.records, &records);
@@ -58,6 +59,23 @@ fn spread(memory: &Memory, job: Spread) {
             job.matrix + 8 * row * job.row_words,
             &memory.read(window, 8 * job.row_words),
         );
+    }
+}
+
+fn addends(memory: &Memory, job: Addends) {
+    for segment in 0..job.segments {
+        let address = job.address + 4 * segment * job.elements;
+        let expected = (0..job.elements).map(|index| job.element(segment, index).to_bits());
+        if job.tallies == 0 {
+            memory.write(address, bytemuck::cast_slice(&Vec::from_iter(expected)));
+            continue;
+        }
+        let found = (0..).zip(memory.read_elements(address, job.elements, 4));
+        let wrong = found
+            .zip(expected)
+            .filter(|&((_, found), right)| found != u64::from(right));
+        let wrong = Vec::from_iter(wrong.map(|(found, _)| found));
+        memory.count(job.tallies + segment * Tally::BYTES, job.elements, &wrong);
     }
 }
 

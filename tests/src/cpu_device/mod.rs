@@ -6,6 +6,7 @@
 mod faults;
 mod kernels;
 mod memory;
+mod nccl;
 mod product;
 mod votes;
 
@@ -20,10 +21,12 @@ use std::{
 
 pub use faults::{DeviceFault, Unit};
 use gpunode_core::burn::Halt;
-use gpunode_kernels::burn::device::{
-    Device, Facts, Kernel, Pinned, Product, Program, Region, Result, Spin,
+use gpunode_kernels::burn::{
+    collective::Nccl,
+    device::{Device, Facts, Kernel, Pinned, Product, Program, Region, Result, Spin},
 };
 use memory::Memory;
+pub use nccl::NcclFault;
 
 use crate::node::SimNode;
 
@@ -37,11 +40,20 @@ impl gpunoded::platform::Devices for SimNode {
         assert_eq!(std::env::var("CUDA_VISIBLE_DEVICES"), Ok(uuids.join(",")));
         let memory = Rc::new(Memory::new(uuids.len(), MEMORY_BYTES));
         let open = |(ordinal, uuid): (usize, &String)| {
-            let gpu = (0..self.gpu_count()).find(|&gpu| self.answers_to(gpu, uuid));
-            let gpu = gpu.ok_or_else(|| cuda_error(100))?;
+            let gpu = self.gpu_named(uuid)?;
             Ok(Box::new(CpuDevice::open(self, gpu, ordinal, &memory)?) as Box<dyn Device>)
         };
         uuids.iter().enumerate().map(open).collect()
+    }
+
+    fn open_device(&self, uuids: &[String], ordinal: usize) -> Result<Box<dyn Device>> {
+        assert_eq!(std::env::var("CUDA_VISIBLE_DEVICES"), Ok(uuids.join(",")));
+        nccl::set_current_gpu(&uuids[ordinal]);
+        self.cpu_device(self.gpu_named(&uuids[ordinal])?)
+    }
+
+    fn load_nccl(&self, _: &[PathBuf]) -> Result<Box<dyn Nccl>> {
+        nccl::load(self)
     }
 
     fn time_scale(&self) -> f64 {
@@ -59,6 +71,11 @@ impl SimNode {
     /// The pid of the worker that last did work on `gpu`.
     pub fn device_user(&self, gpu: usize) -> Option<u32> {
         self.reading(gpu, "device-user")?.parse().ok()
+    }
+
+    fn gpu_named(&self, uuid: &str) -> Result<usize> {
+        let gpu = (0..self.gpu_count()).find(|&gpu| self.answers_to(gpu, uuid));
+        gpu.ok_or_else(|| cuda_error(100))
     }
 
     fn answers_to(&self, gpu: usize, uuid: &str) -> bool {

@@ -318,7 +318,7 @@ fn judge_conditions(result: &mut TestResult, run: &StepRun) {
 }
 
 /// Puts `detail` first. An outcome that is already worse keeps its meaning.
-pub(super) fn warn(result: &mut TestResult, meaning: &str, detail: &str) {
+pub(crate) fn warn(result: &mut TestResult, meaning: &str, detail: &str) {
     if result.outcome <= Outcome::Warn {
         result.outcome = Outcome::Warn;
         result.meaning = Some(meaning.into());

@@ -11,6 +11,7 @@ mod speed;
 mod telemetry;
 mod unproven;
 
+pub(crate) use judge::warn;
 pub use judge::{Recurrence, StepRun, judge};
 pub use measurement::{
     FamilyCoverage, FaultyUnit, Halt, LeftOut, Measurement, Mismatch, PeerCopy, Shape, SmMap,
@@ -22,5 +23,6 @@ pub use refusal::{Occupancy, explain_refusal};
 pub use settings::Settings;
 pub use shmoo::{Clocks, ShmooPoint, judge_shmoo, shmoo_grid, shmoo_steps};
 pub use speed::{Slowness, slowness};
+pub(crate) use telemetry::median;
 pub use telemetry::{Reading, Telemetry};
 pub use unproven::{MOST_LEFT_OUT, excuse, is_worth_a_retry};

@@ -16,6 +16,8 @@ pub struct Settings {
     pub hang_timeout: Period,
     /// Searched for cuBLAS before the usual places.
     pub cublas_dir: Option<PathBuf>,
+    /// Searched for NCCL before the usual places.
+    pub nccl_dir: Option<PathBuf>,
     /// The least rate of a test, in the unit of its `tflops` or `gb_per_s` metric.
     pub floors: BTreeMap<Test, f64>,
     pub own: OwnTests,
@@ -28,6 +30,7 @@ impl Default for Settings {
             slow_fail_percent: 50,
             hang_timeout: Period::seconds(60),
             cublas_dir: None,
+            nccl_dir: None,
             floors: BTreeMap::new(),
             own: OwnTests::default(),
         }
@@ -45,12 +48,13 @@ impl Settings {
         if self.hang_timeout < Period::seconds(1) {
             return Err("tests.hang-timeout: must be at least 1s".into());
         }
-        if self
-            .cublas_dir
-            .as_ref()
-            .is_some_and(|dir| dir.is_relative())
-        {
-            return Err("tests.cublas-dir: must be an absolute path".into());
+        for (key, dir) in [
+            ("cublas-dir", &self.cublas_dir),
+            ("nccl-dir", &self.nccl_dir),
+        ] {
+            if dir.as_ref().is_some_and(|dir| dir.is_relative()) {
+                return Err(format!("tests.{key}: must be an absolute path"));
+            }
         }
         for (&test, floor) in &self.floors {
             if test.entry().rate.is_none() {
@@ -90,6 +94,7 @@ mod tests {
             ("slow-fail-percent = 5", "tests.slow-fail-percent:"),
             ("hang-timeout = '0s'", "tests.hang-timeout:"),
             ("cublas-dir = 'lib'", "tests.cublas-dir:"),
+            ("nccl-dir = 'lib'", "tests.nccl-dir:"),
             ("floors.sm = 1", "tests.floors.sm:"),
             ("floors.memroy = 1", "tests.floors.memroy:"),
             ("floors.memory = nan", "tests.floors.memory:"),

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Context, Stop,
-    testing::toolchain,
+    testing::{library_dirs::LibraryDirs, toolchain},
     worker::{self, Ending, Launch, cuda_environment},
 };
 
@@ -237,8 +237,7 @@ impl Attempt<'_> {
             left_out: left_out.to_vec(),
             with_probes,
             clocks: self.clocks,
-            cublas_dir: settings.cublas_dir.clone(),
-            cuda_home: std::env::var("CUDA_HOME").ok().map(Into::into),
+            cublas_dirs: LibraryDirs::after(settings.cublas_dir.as_ref()),
         };
         let has_long_kernel = steps.iter().any(|step| step.test == Test::LongKernel);
         let launch = Launch {

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     collections::BTreeMap,
-    path::PathBuf,
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
@@ -25,18 +24,12 @@ use super::clocks::Lock;
 use crate::testing::sensors::{Sensors, start_nvml};
 use crate::{
     platform::Platform,
-    testing::toolchain,
+    testing::{library_dirs::LibraryDirs, toolchain},
     worker::{Link, Task},
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const LOOK_FOR_OTHERS_INTERVAL: Duration = Duration::from_millis(50);
-/// Where toolkits keep cuBLAS, for nodes whose loader does not know of it.
-const TOOLKIT_LIBRARIES: &[&str] = &[
-    "/usr/local/cuda*/lib64",
-    "/opt/cuda*/lib64",
-    "/opt/nvidia/hpc_sdk/*/*/math_libs/lib64",
-];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Burn {
@@ -50,8 +43,7 @@ pub(super) struct Burn {
     /// Whether it also takes the probes of `toolchain` through the driver's JIT.
     pub with_probes: bool,
     pub clocks: Option<Clocks>,
-    pub cublas_dir: Option<PathBuf>,
-    pub cuda_home: Option<PathBuf>,
+    pub cublas_dirs: LibraryDirs,
 }
 
 /// Only the thread that drives the GPU keeps sending these, so a stuck GPU means silence.
@@ -95,7 +87,7 @@ impl Task for Burn {
                 .map(|clocks| Lock::new(nvml.as_ref(), &self.gpus[0], clocks));
             Ok((
                 lock.transpose()?,
-                platform.open_devices(&self.devices, &self.cublas_dirs(platform))?,
+                platform.open_devices(&self.devices, &self.cublas_dirs.list(platform))?,
             ))
         };
         match open() {
@@ -148,19 +140,6 @@ fn takes_work(device: &dyn Device) -> bool {
 }
 
 impl Burn {
-    /// In order of preference. The empty path stands for the loader's own search.
-    fn cublas_dirs(&self, platform: &dyn Platform) -> Vec<PathBuf> {
-        let toolkits = TOOLKIT_LIBRARIES
-            .iter()
-            .filter_map(|pattern| glob::glob(platform.path(pattern).to_str()?).ok())
-            .flat_map(Iterator::flatten);
-        (self.cublas_dir.iter().cloned())
-            .chain([PathBuf::new()])
-            .chain(self.cuda_home.iter().map(|home| home.join("lib64")))
-            .chain(toolkits)
-            .collect()
-    }
-
     /// `before` is from before the devices were opened. `interlude` follows the first step, and
     /// says whether to go on.
     fn run_watched(

@@ -17,7 +17,7 @@ use cudarc::cublaslt::sys::{
 use gpunode_core::burn::{Halt, Shape};
 use libloading::Library;
 
-use super::{context::Context, ledger};
+use super::{context::Context, ledger, symbols::functions};
 use crate::burn::{
     device::{Facts, Output, Product, Result},
     precision::Precision,
@@ -32,19 +32,6 @@ type Status = u32;
 
 /// `cublasLtMatmulHeuristicResult_t`, which starts with the algorithm.
 type Heuristic = [u64; 12];
-
-macro_rules! functions {
-    ($($field:ident = $symbol:literal fn($($argument:ty),*) -> $answer:ty;)+) => {
-        struct Functions { $($field: unsafe extern "C" fn($($argument),*) -> $answer,)+ }
-
-        impl Functions {
-            fn find(library: &'static Library) -> std::result::Result<Self, libloading::Error> {
-                // SAFETY: the signatures are those of cublasLt.h.
-                unsafe { Ok(Self { $($field: *library.get($symbol)?,)+ }) }
-            }
-        }
-    };
-}
 
 functions! {
     version = "cublasLtGetVersion" fn() -> usize;

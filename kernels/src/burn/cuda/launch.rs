@@ -24,6 +24,7 @@ use crate::burn::{
 /// These mirror constants in `kernels/cuda/burn`.
 const THREADS: u32 = 256;
 const MEMORY_BLOCK_WORDS: u64 = 512;
+const ADDENDS_BLOCK_ELEMENTS: u64 = 4096;
 const CHECKED_COLUMNS: u64 = 32;
 const WEIGHED_TERMS: u64 = 1024;
 /// A tensor map shows memory as rows of this many bytes, and a copy takes four.
@@ -104,6 +105,13 @@ impl Kernels {
             Kernel::Memory(job) => {
                 let blocks = job.span.words.div_ceil(MEMORY_BLOCK_WORDS);
                 (Launch::new(c"memory_pass", (blocks, 1)), argument(job))
+            }
+            Kernel::Addends(job) => {
+                let blocks = job.elements.div_ceil(ADDENDS_BLOCK_ELEMENTS);
+                (
+                    Launch::new(c"addends", (blocks, job.segments)),
+                    argument(job),
+                )
             }
             Kernel::Load(_, job) => {
                 let launch = Launch {

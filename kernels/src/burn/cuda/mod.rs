@@ -7,7 +7,9 @@ mod cublas;
 mod launch;
 mod ledger;
 mod modules;
+mod nccl;
 mod pinned;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +29,7 @@ use cudarc::driver::{
 };
 use gpunode_core::burn::Halt;
 use launch::Kernels;
+pub use nccl::load_nccl;
 use pinned::HostWords;
 
 use super::device::{Device, Facts, Kernel, Pinned, Product, Program, Region, Result, Spin};

@@ -39,6 +39,7 @@ fn source(program: Program, facts: &Facts) -> Option<(String, &'static [&'static
             &[c"spread", c"weigh", c"check_exact", c"check_rotated"],
         ),
         Program::Spin => (ptx!("spin"), &[c"spin"]),
+        Program::Addends => (ptx!("addends"), &[c"addends"]),
         Program::Load(engine) => {
             let ptx = match engine {
                 Engine::Hopper => ptx!("load_hopper"),

@@ -1,0 +1,44 @@
+//! Where to look for a CUDA library that the driver does not bring.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::platform::Platform;
+
+/// For nodes whose loader does not know of their toolkits.
+const TOOLKITS: &[&str] = &[
+    "/usr/local/cuda*/lib64",
+    "/opt/cuda*/lib64",
+    "/opt/nvidia/hpc_sdk/*/*/math_libs/lib64",
+    "/opt/nvidia/hpc_sdk/*/*/comm_libs/nccl/lib",
+];
+
+/// What the supervisor knows. Only a worker looks at the folders, which may be on a stuck mount.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct LibraryDirs {
+    configured: Option<PathBuf>,
+    cuda_home: Option<PathBuf>,
+}
+
+impl LibraryDirs {
+    pub(super) fn after(configured: Option<&PathBuf>) -> Self {
+        Self {
+            configured: configured.cloned(),
+            cuda_home: std::env::var("CUDA_HOME").ok().map(Into::into),
+        }
+    }
+
+    /// In order of preference. The empty path stands for the loader's own search.
+    pub(super) fn list(&self, platform: &dyn Platform) -> Vec<PathBuf> {
+        let toolkits = TOOLKITS
+            .iter()
+            .filter_map(|pattern| glob::glob(platform.path(pattern).to_str()?).ok())
+            .flat_map(Iterator::flatten);
+        (self.configured.iter().cloned())
+            .chain([PathBuf::new()])
+            .chain(self.cuda_home.iter().map(|home| home.join("lib64")))
+            .chain(toolkits)
+            .collect()
+    }
+}

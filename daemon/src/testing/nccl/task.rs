@@ -1,0 +1,166 @@
+//! The worker of one rank.
+
+use std::{
+    cell::Cell,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpunode_core::{burn::Halt, collective::RankReport, time::Period};
+use gpunode_kernels::burn::{
+    collective::{Communicator, Nccl, Rank, Watcher},
+    device::Device,
+};
+use serde::{Deserialize, Serialize};
+
+use super::seat::Seat;
+use crate::{
+    platform::Platform,
+    testing::{
+        library_dirs::LibraryDirs,
+        sensors::{Sensors, start_nvml},
+    },
+    worker::{Link, Task},
+};
+
+const LOOK_FOR_OTHERS_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RankTask {
+    pub seat: Seat,
+    /// Rank 0 makes it.
+    pub unique_id: Option<String>,
+    pub nccl_dirs: LibraryDirs,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Update {
+    UniqueId(String),
+    SoFar(RankReport),
+    /// It comes before the communicator is ended, which can itself hang.
+    Ended(RankReport),
+}
+
+impl Task for RankTask {
+    const NAME: &str = "nccl";
+    type Update = Update;
+
+    fn run(self, platform: &dyn Platform, link: &Link<Update>) {
+        if let Err(halt) = self.start(platform, link) {
+            link.send(&Update::Ended(RankReport::halted(halt)));
+        }
+    }
+}
+
+impl RankTask {
+    fn start(&self, platform: &dyn Platform, link: &Link<Update>) -> Result<(), Halt> {
+        let seat = &self.seat;
+        let nccl = platform.load_nccl(&self.nccl_dirs.list(platform))?;
+        let unique_id = self
+            .unique_id
+            .clone()
+            .map_or_else(|| nccl.unique_id(), Ok)?;
+        if seat.rank == 0 {
+            link.send(&Update::UniqueId(unique_id.clone()));
+        }
+        let nvml = thread::scope(|scope| {
+            scope.spawn(|| platform.start_driver());
+            start_nvml(platform)
+        });
+        let sensors = &Sensors::new(platform, nvml.as_ref(), &seat.gpus[seat.ordinal..][..1]);
+        if sensors.has_stranger(false) {
+            return Err(taken());
+        }
+        let device = platform.open_device(&seat.gpus, seat.ordinal)?;
+        let is_taken = &AtomicBool::new(false);
+        thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ended.recv_timeout(LOOK_FOR_OTHERS_INTERVAL) == Err(RecvTimeoutError::Timeout)
+                {
+                    is_taken.fetch_or(sensors.has_stranger(true), Ordering::Relaxed);
+                }
+            });
+            let watch = Watch {
+                link,
+                is_taken,
+                patience: seat.patience,
+                since: Cell::new(Instant::now()),
+            };
+            self.take_part(&*nccl, &unique_id, &*device, &watch);
+        });
+        Ok(())
+    }
+
+    fn take_part(&self, nccl: &dyn Nccl, unique_id: &str, device: &dyn Device, watch: &Watch<'_>) {
+        let Seat {
+            rank, ranks, seed, ..
+        } = self.seat;
+        let waiting = &|| watch.keep_waiting();
+        let mut report = RankReport {
+            library: Some(nccl.name()),
+            waits: 1,
+            ..RankReport::default()
+        };
+        watch.begin_wait(&report);
+        let joined = nccl.join(unique_id, rank, ranks, waiting);
+        let me = Rank {
+            device,
+            rank,
+            ranks,
+            seed,
+            watcher: watch,
+        };
+        let mut run = |all: &dyn Communicator| me.run(all, &self.seat.workload, &mut report);
+        let halt = joined
+            .as_deref()
+            .map_err(Halt::clone)
+            .and_then(&mut run)
+            .err();
+        let has_finished = halt.is_none();
+        watch
+            .link
+            .send(&Update::Ended(RankReport { halt, ..report }));
+        if let (Ok(communicator), true) = (joined, has_finished) {
+            // Every answer is verified by now, and the others may be leaving.
+            let _ = communicator.finish(waiting);
+        }
+    }
+}
+
+fn taken() -> Halt {
+    Halt::Busy("another process is using the GPU".into())
+}
+
+struct Watch<'a> {
+    link: &'a Link<Update>,
+    is_taken: &'a AtomicBool,
+    patience: Duration,
+    since: Cell<Instant>,
+}
+
+impl Watcher for Watch<'_> {
+    fn begin_wait(&self, so_far: &RankReport) {
+        self.link.send(&Update::SoFar(so_far.clone()));
+        self.since.set(Instant::now());
+    }
+
+    fn keep_waiting(&self) -> Result<(), Halt> {
+        if self.link.stop.requested() {
+            Err(Halt::Stopped)
+        } else if self.is_taken.load(Ordering::Relaxed) {
+            Err(taken())
+        } else if self.since.get().elapsed() > self.patience {
+            let patience = Period(self.patience);
+            Err(Halt::Hung(format!(
+                "the other ranks gave no answer for {patience}"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+}
