@@ -6,4 +6,5 @@
 
 pub mod burn;
 pub mod driver;
+pub mod host;
 pub mod toolchain;

@@ -5,6 +5,8 @@ words! {
         Sweep = "sweep",
         Sms = "sms",
         Shmoo = "shmoo",
+        NumaNodes = "numa_nodes",
+        Ports = "ports",
         Routes = "routes",
         Reproducer = "reproducer",
     }

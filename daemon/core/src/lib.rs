@@ -45,3 +45,4 @@ pub mod toolchain;
 pub mod verdict;
 mod verdict_log;
 mod versions;
+pub mod whole_node;

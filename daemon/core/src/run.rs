@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::{Profile, Selection, Stage, Test},
+    catalogue::{Profile, Selection, Stage, Test, needs_whole_node},
     finding::{Advice, Blame, Check, Outcome, Subject},
     gpu::Gpu,
     text::one_line,
@@ -46,6 +46,10 @@ impl RunRequest {
 
     pub fn needs_gpu(&self) -> bool {
         self.what.iter().any(|selection| selection.needs_gpu())
+    }
+
+    pub fn needs_whole_node(&self) -> bool {
+        needs_whole_node(&self.what)
     }
 
     /// Whether it does all that `wanted` does.
@@ -91,6 +95,8 @@ pub struct RunPlan {
     pub seed: u64,
     /// The present GPUs that the request names, as the last poll saw them.
     pub gpus: Vec<Gpu>,
+    /// Whether some GPU of the node, in the run or not, was in use when the run began.
+    pub has_busy_gpu: bool,
     /// Earlier passes on this node, oldest first, without series or evidence.
     pub history: Vec<TestResult>,
 }
@@ -139,6 +145,9 @@ pub struct Facts {
     /// A copy went straight to another GPU, not through host memory.
     #[serde(skip_serializing_if = "Not::not")]
     pub direct: bool,
+    /// It was skipped because it needs the whole node, and did not have it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub gave_way: bool,
 }
 
 /// One test on one subject.
@@ -246,6 +255,20 @@ impl TestResult {
             interrupted: true,
             ..Self::new(name, subject, Outcome::Skipped, reason)
         }
+    }
+
+    /// For a test that did not get the whole node. It is still owed only if `request` has no other kind.
+    pub fn gave_way(name: Test, subject: Subject, reason: &str, request: &RunRequest) -> Self {
+        let detail = format!("it needs the whole node, and {reason}");
+        let mut result = Self::new(name, subject, Outcome::Skipped, detail);
+        result.interrupted = request.needs_whole_node();
+        result.facts.gave_way = true;
+        result
+    }
+
+    /// Whether it was kept from running, and so says nothing of its subject.
+    pub(crate) fn was_prevented(&self) -> bool {
+        self.interrupted || self.facts.gave_way
     }
 }
 

@@ -29,6 +29,16 @@ pub fn shorten(text: &str, bytes: usize) -> String {
     )
 }
 
+/// The numbers in one of the kernel's lists, such as `0-3,8`.
+pub fn numbers_in_list(list: &str) -> Vec<usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+    };
+    let ranges = list.trim().split(',').filter_map(range);
+    ranges.flatten().map(usize::from).collect()
+}
+
 /// `1 GPU`, `8 GPUs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

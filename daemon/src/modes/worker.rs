@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use crate::{
     observe::survey,
     platform::Platform,
-    testing::{nccl, own, runner, toolchain},
+    testing::{host, nccl, own, rdma, runner, toolchain},
     worker,
 };
 
@@ -17,6 +17,8 @@ pub fn serve_if_worker(platform: &dyn Platform) -> Option<ExitCode> {
             survey::TASKS,
             runner::TASKS,
             nccl::TASKS,
+            host::TASKS,
+            rdma::TASKS,
             own::TASKS,
             toolchain::TASKS,
         ],

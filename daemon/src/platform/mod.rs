@@ -1,6 +1,9 @@
 //! The outermost layer: the machine that gpunode looks at.
 
+mod adapters;
+mod cpus;
 mod machine;
+mod verbs;
 
 use std::{
     ffi::OsString,
@@ -8,6 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use adapters::{Adapters, Endpoint, NO_ANSWER, Operation};
+pub use cpus::Cpus;
 use gpunode_core::{
     burn::Halt,
     rules::devices::{Access, DeviceFile, Found},
@@ -21,7 +26,7 @@ use gpunode_kernels::{
 pub use machine::Machine;
 
 /// The shipped programs know only [`Machine`]; the tests bring a simulated node.
-pub trait Platform: Node + Devices + Probes + Send + Sync {
+pub trait Platform: Node + Adapters + Cpus + Devices + Probes + Send + Sync {
     /// The folder that holds `proc`, `sys`, `dev`, `etc` and `usr`.
     fn root(&self) -> &Path;
 

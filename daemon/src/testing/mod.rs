@@ -1,8 +1,11 @@
 //! Runs tests on GPUs that no batch job has claimed.
 
+pub(crate) mod host;
 mod library_dirs;
 pub mod nccl;
+mod node_test;
 pub(crate) mod own;
+pub mod rdma;
 pub mod reservation;
 pub(crate) mod runner;
 mod scratch;

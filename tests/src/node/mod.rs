@@ -3,9 +3,11 @@
 //! GPUs are numbered in PCI order. As on real nodes, their device minors are in another.
 
 mod cards;
+mod cpus;
 mod devices;
 mod driver;
 mod host;
+mod verbs;
 
 use std::{
     ffi::OsString,
@@ -17,6 +19,7 @@ use std::{
 
 use gpunode_core::pci::PciAddress;
 use gpunoded::platform::Platform;
+pub use verbs::AdapterFault;
 
 /// Names the node's folder to every `gpunode-sim` process.
 pub const NODE_VARIABLE: &str = "GPUNODE_SIM_NODE";

@@ -71,7 +71,7 @@ fn standard_passes_every_test_once_on_each_gpu_of_a_healthy_node() {
     let report = diag(&rig(&[&[], &[]]), "standard", 0);
     for &test in Test::ALL
         .iter()
-        .filter(|test| ![Test::Mpi, Test::Shmoo].contains(test))
+        .filter(|&&test| test.needs_gpu() && test != Test::Shmoo)
     {
         for gpu in 0..2 {
             assert_is(result(&report, test, gpu), Outcome::Pass, "");

@@ -107,8 +107,8 @@ impl Run {
 
     fn test(&mut self, step: Step, machine: &Machine, random: &mut Rng) -> Vec<TestResult> {
         let test = step.test;
-        if test.entry().stage == Stage::Mpi {
-            let skipped = TestResult::new(test, Subject::NODE, Outcome::Skipped, "no MPI");
+        if !test.needs_gpu() {
+            let skipped = TestResult::new(test, Subject::NODE, Outcome::Skipped, "not simulated");
             return vec![skipped];
         }
         let (working, barred): (Vec<&Seat>, _) =

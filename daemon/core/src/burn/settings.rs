@@ -18,7 +18,7 @@ pub struct Settings {
     pub cublas_dir: Option<PathBuf>,
     /// Searched for NCCL before the usual places.
     pub nccl_dir: Option<PathBuf>,
-    /// The least rate of a test, in the unit of its `tflops` or `gb_per_s` metric.
+    /// The least rate of a test, in the unit of its metric.
     pub floors: BTreeMap<Test, f64>,
     pub own: OwnTests,
 }

@@ -168,6 +168,7 @@ mod tests {
             request: RunRequest::default(),
             seed: 1,
             gpus: (0..4).map(gpu).collect(),
+            has_busy_gpu: false,
             history: Vec::new(),
         }
     }

@@ -12,5 +12,5 @@ pub use check::{CheckName, SelfCheck, host_down_id};
 pub use own_name::OwnName;
 pub use part::Part;
 pub use remedy::Remedy;
-pub use selection::{Selection, tests_in};
+pub use selection::{Selection, needs_whole_node, tests_in};
 pub use test::{LONG_KERNEL_SECONDS, Profile, RateMetric, Stage, Test, TestEntry};

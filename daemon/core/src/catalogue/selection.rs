@@ -24,6 +24,13 @@ impl Selection {
     }
 }
 
+/// Whether `what` has only tests that need the whole node, so that it has to wait for an empty one.
+pub fn needs_whole_node(what: &[Selection]) -> bool {
+    let needs_it =
+        |what: &_| matches!(what, Selection::Test(test) if test.entry().needs_whole_node);
+    !what.is_empty() && what.iter().all(needs_it)
+}
+
 /// Each built-in test that `what` includes, once and in running order. An empty selection means `quick`.
 pub fn tests_in(what: &[Selection]) -> Vec<Test> {
     let what = match what {

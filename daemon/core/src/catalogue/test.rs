@@ -27,6 +27,10 @@ pub enum Stage {
     Toolchain,
     /// It needs no GPU, and its result is the node's.
     Mpi,
+    /// On the CPUs and their memory. Its result is the node's.
+    Host,
+    /// Through the network adapters. Its result is the node's.
+    Rdma,
     /// On each GPU, with its clocks changed.
     Clocks,
     /// A site's program on each GPU.
@@ -56,6 +60,11 @@ impl RateMetric {
         unit: "GB/s",
         scale: 1e9,
     };
+    pub const BITS: Self = Self {
+        name: "gbit_per_s",
+        unit: "Gb/s",
+        scale: 1e9 / 8.0,
+    };
 
     /// Three significant digits, or all whole ones.
     pub fn show(self, rate: f64) -> String {
@@ -75,6 +84,9 @@ pub struct TestEntry {
     pub probes_software: bool,
     /// Whether it heats one part of the chip more than real work does, so that a sound card may slow down.
     pub makes_hot_spots: bool,
+    /// Whether it loads what all batch jobs share, and so never runs beside one. A run that has
+    /// other tests goes on without it, and proves as much of its GPUs.
+    pub needs_whole_node: bool,
     /// The rate by which it is compared with siblings, floors and its own past.
     pub rate: Option<RateMetric>,
     pub standard_seconds: f64,
@@ -91,6 +103,7 @@ impl TestEntry {
             exercises: None,
             probes_software: matches!(stage, Stage::Toolchain | Stage::Mpi),
             makes_hot_spots: false,
+            needs_whole_node: false,
             rate: None,
             standard_seconds,
             named_seconds,
@@ -112,6 +125,13 @@ impl TestEntry {
     const fn making_hot_spots(self) -> Self {
         Self {
             makes_hot_spots: true,
+            ..self
+        }
+    }
+
+    const fn needing_whole_node(self) -> Self {
+        Self {
+            needs_whole_node: true,
             ..self
         }
     }
@@ -209,8 +229,12 @@ tests! {
         "Holds the GPU at its power limit, then switches the load on and off, and verifies the work.";
     LongKernel = "long-kernel", kernels(LONG_KERNEL_SECONDS, LONG_KERNEL_SECONDS, 0.0),
         "Runs one kernel for longer than a display watchdog would allow.";
+    Host = "host", TestEntry::new(Stage::Host, 1.6, 1.6, 0.5).needing_whole_node().rate(RateMetric::BYTES),
+        "Checks known answers on every CPU core, and the bytes and the speed of each NUMA node's memory.";
     Peer = "peer", TestEntry::new(Stage::AllGpus, 1.0, 2.0, 0.5).exercises(Part::Nvlink),
         "Copies data from every GPU to every other, and checks the bytes, the path and the speed.";
+    Rdma = "rdma", TestEntry::new(Stage::Rdma, 1.0, 2.0, 0.5).needing_whole_node().rate(RateMetric::BITS),
+        "Writes and reads through each InfiniBand or RoCE port, and checks the bytes and the speed.";
     Toolchain = "toolchain", TestEntry::new(Stage::Toolchain, 0.0, 0.0, 0.0).profile(QUICK),
         "Compiles small programs with the driver and each CUDA toolkit, and checks their answers.";
     Mpi = "mpi", TestEntry::new(Stage::Mpi, 0.0, 0.0, 0.0),
@@ -225,7 +249,7 @@ impl Test {
     }
 
     pub fn needs_gpu(self) -> bool {
-        self.entry().stage != Stage::Mpi
+        !matches!(self.entry().stage, Stage::Mpi | Stage::Host | Stage::Rdma)
     }
 
     /// The test that exercises `part`, where not every test does.

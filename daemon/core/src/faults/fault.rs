@@ -114,7 +114,8 @@ impl Fault {
         (self.source == Source::Test).then(|| self.name.parse().ok())?
     }
 
-    /// The part of the node's GPUs that it puts in doubt. `None` if its cause lies elsewhere.
+    /// The part of the node's GPUs that it puts in doubt. `None` if its cause lies elsewhere, except
+    /// that a failed test of the node's own hardware counts as `Gpu`: it too needs a pass after `clear`.
     pub(crate) fn part(&self) -> Option<Part> {
         let part = match self.source {
             Source::Check => self.check()?.part(),

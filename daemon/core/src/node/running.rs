@@ -141,12 +141,15 @@ impl State {
     }
 
     fn launch(&mut self, lane: Lane, gpus: Vec<Gpu>) {
-        let (Some(plan), Some(run)) = (
+        let mut all = self.seen.iter().flat_map(|seen| &seen.gpus);
+        let has_busy_gpu = all.any(|gpu| gpu.busy) || !self.runs.is_idle();
+        let (Some(mut plan), Some(run)) = (
             self.runs[lane].launch(gpus, self.owed.stamp(), self.now.wall),
             self.runs[lane].running(),
         ) else {
             return;
         };
+        plan.has_busy_gpu = has_busy_gpu;
         let what = plan.request.what_in_words();
         let gpus = counted(plan.gpus.len(), "GPU");
         let message = format!(
@@ -208,7 +211,7 @@ impl State {
         result.finished = Some(self.now.wall);
         result.metrics.retain(|_, value| value.is_finite());
         self.runs[lane].note_result(result.clone());
-        if result.interrupted {
+        if result.was_prevented() {
             return;
         }
         self.outbox.push(Effect::Keep(Box::new(result.clone())));

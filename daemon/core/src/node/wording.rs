@@ -71,6 +71,11 @@ impl Wording<'_> {
             (Some(Latch::Recurring), _) => {
                 format!("when you run {by_hand}, since it keeps coming back")
             }
+            (Some(Latch::WrongAnswer), _) if fault.subject().pci.is_none() => {
+                format!(
+                    "when you run {by_hand} and the node then passes the test. A pass alone may be luck"
+                )
+            }
             (Some(Latch::WrongAnswer), _) => {
                 format!(
                     "when you run {by_hand} and the GPU then passes a test, or when you replace the card. A pass alone may be luck"
@@ -299,6 +304,9 @@ fn with_address(action: String, fault: &Fault) -> String {
 
 /// What keeps any run from the GPU that owes `debt`. Unless gpunode `is_quiet`, its own test makes GPUs look busy.
 fn obstacle(debt: &Debt, outlook: Outlook<'_>, is_quiet: bool) -> Option<String> {
+    if debt.proof().needs_whole_node() && is_quiet && !outlook.is_node_free() {
+        return Some("it waits until no batch job is on the node, and no process on a GPU".into());
+    }
     let seen = outlook.scene.seen;
     let gpus = Some(seen.gpus_of(debt.subject())).filter(|_| debt.proof().needs_gpu())?;
     if !seen.driver_answers || !gpus.iter().any(|gpu| gpu.present) {

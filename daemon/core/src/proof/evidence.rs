@@ -115,8 +115,13 @@ impl Proof {
                     && !gpus.is_empty()
                     && gpus.iter().all(|gpu| self.passed_on(gpu, results, scene))
             }
-            // A node that has no MPI, and requires none, has nothing to prove.
-            false => own().next().is_some() && !own().any(|result| self.is_spoilt_by(result)),
+            false => {
+                // A node that has no MPI or no adapter has nothing to prove, unless its hardware failed.
+                let will_do = |result: &TestResult| {
+                    result.ran() || !self.follows_a_failure() || result.name.entry().probes_software
+                };
+                own().any(will_do) && !own().any(|result| self.is_spoilt_by(result))
+            }
         };
         if passed && self.can_count(scene) && self.is_asked_for_by(request) {
             Attempt::Passed
@@ -125,7 +130,8 @@ impl Proof {
             .any(|result| result.advice.is_some() && (is_about(&result) || self.needs_peers()))
         {
             Attempt::Failed
-        } else if results.iter().any(|result| result.interrupted)
+        } else if (results.iter().any(|result| result.interrupted)
+            || own().any(|result| self.was_kept_from(result)))
             && !own().any(TestResult::is_blind_spot)
         {
             Attempt::Interrupted
@@ -140,7 +146,7 @@ impl Proof {
             own.filter(|result| self.includes(result.name)).collect()
         };
         let results = results_on(gpu);
-        if self.has_nothing_to_test(scene) {
+        if self.may_be_skipped(scene) {
             return !results.is_empty() && !results.iter().any(|result| self.is_spoilt_by(result));
         }
         let done = || results.iter().filter(|result| result.ran());
@@ -188,24 +194,32 @@ impl Proof {
             && compared
     }
 
-    /// Tests between GPUs can only be skipped on a node that has one. A failed test stays owed.
-    fn has_nothing_to_test(&self, scene: Scene<'_>) -> bool {
-        scene.seen.gpus.len() == 1
-            && self.tests.iter().all(is_joint)
-            && !matches!(self.length, Length::AtLeast(_))
+    /// Tests between GPUs can only be skipped on a node that has one, and those of the whole node
+    /// where their library is missing. A failed test stays owed.
+    fn may_be_skipped(&self, scene: Scene<'_>) -> bool {
+        let lacks_peers = scene.seen.gpus.len() == 1 && self.tests.iter().all(is_joint);
+        (lacks_peers || self.needs_whole_node()) && !self.follows_a_failure()
+    }
+
+    fn follows_a_failure(&self) -> bool {
+        matches!(self.length, Length::AtLeast(_))
+    }
+
+    /// A busy node may never be empty, so a proof that has other tests does not wait for that.
+    fn was_kept_from(&self, result: &TestResult) -> bool {
+        result.was_prevented() && (self.needs_whole_node() || !result.name.entry().needs_whole_node)
     }
 
     fn is_spoilt_by(&self, result: &TestResult) -> bool {
         let is_named = self.tests.contains(&Selection::Test(result.name));
         // Software that the site does not require must not keep a GPU out.
         let is_decisive = is_named && !result.name.entry().probes_software;
-        let failed_before = matches!(self.length, Length::AtLeast(_));
-        result.interrupted
+        self.was_kept_from(result)
             || result.is_blind_spot()
             || (result.outcome == Outcome::Unknown && is_named)
             || (result.outcome == Outcome::Fail && (is_decisive || result.advice.is_some()))
             // The family that it went without may be the one that failed.
-            || (result.facts.left_out && failed_before)
+            || (result.facts.left_out && self.follows_a_failure())
     }
 
     /// Whether `request` has all the tests, and gives them time enough.

@@ -9,7 +9,7 @@ use std::fmt;
 pub(crate) use evidence::{Attempt, Failures, Scene};
 
 use crate::{
-    catalogue::{Part, Profile, Selection, Stage, Test},
+    catalogue::{Part, Profile, Selection, Stage, Test, needs_whole_node},
     run::RunRequest,
     time::Period,
 };
@@ -76,6 +76,10 @@ impl Proof {
 
     pub(crate) fn needs_gpu(&self) -> bool {
         self.tests.iter().any(|what| what.needs_gpu())
+    }
+
+    pub(crate) fn needs_whole_node(&self) -> bool {
+        needs_whole_node(&self.tests)
     }
 
     /// Whether other GPUs have to take part.

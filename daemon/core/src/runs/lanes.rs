@@ -24,7 +24,8 @@ impl Lane {
         let needs_more = |what: &Selection| matches!(what, Selection::Test(test) if test.entry().stage != Stage::EachGpu);
         let is_long_doubt =
             debt.cause().entry().is_none() && debt.proof().tests.iter().any(needs_more);
-        match debt.cause().follows_a_job() && !is_long_doubt {
+        // No epilog can wait for the node's other jobs to end.
+        match debt.cause().follows_a_job() && !is_long_doubt && !debt.proof().needs_whole_node() {
             true => Self::AfterJob,
             false => Self::Main,
         }

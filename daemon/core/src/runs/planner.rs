@@ -173,6 +173,9 @@ impl<'a> Outlook<'a> {
         if is_put_off || !debt.is_due(self.now.wall) || !proof.can_count(scene) {
             return None;
         }
+        if proof.needs_whole_node() && !self.is_node_free() {
+            return None;
+        }
         if !proof.needs_gpu() {
             return Some(Vec::new());
         }
@@ -206,6 +209,7 @@ impl<'a> Outlook<'a> {
             gpus.retain(|gpu| request.needs_gpu() && self.is_idle(gpu));
             let can_start = self.timetable.may_retry(name, self.now)
                 && (!gpus.is_empty() || !request.needs_gpu())
+                && (!request.needs_whole_node() || self.is_node_free())
                 && (self.overdue != Some(name) || self.is_empty);
             can_start.then(|| Order {
                 origin: Origin::Entry(name.clone()),
@@ -256,6 +260,14 @@ impl<'a> Outlook<'a> {
             .real()
             .flat_map(|fault| self.scene.seen.gpus_of(fault.subject()));
         !debt.cause().is_fault() && debt.was_tried() && faulty.any(|gpu| own.contains(&gpu))
+    }
+
+    /// Whether no batch job, no process on a GPU and no other run is here.
+    pub(crate) fn is_node_free(self) -> bool {
+        self.claims.jobs.is_empty()
+            && self.roster.running().next().is_none()
+            && self.runs.is_idle()
+            && !self.scene.seen.gpus.iter().any(|gpu| gpu.busy)
     }
 
     fn is_idle(self, gpu: &Gpu) -> bool {

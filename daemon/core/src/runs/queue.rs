@@ -99,6 +99,7 @@ impl RunQueue {
             request: run.order.request.clone(),
             seed: run.order.request.seed.unwrap_or_else(|| self.draw_seed()),
             gpus: run.order.gpus.clone(),
+            has_busy_gpu: false,
             history: Vec::new(),
         };
         self.running = Some(run);

@@ -124,7 +124,8 @@ impl Run {
                 .iter()
                 .any(|result| result.subject.is(&stopped.subject) && did_work(result))
         };
-        let mut interrupted = self.results.iter().filter(|result| result.interrupted);
+        let is_cut = |result: &&TestResult| result.interrupted && !result.facts.gave_way;
+        let mut interrupted = self.results.iter().filter(is_cut);
         let begun = interrupted.clone().find(had_begun);
         begun.or_else(|| interrupted.find(|_| self.cancelled))
     }

@@ -3,14 +3,14 @@
 use std::{fs, path::Path};
 
 /// The file's text, trimmed; empty if it cannot be read.
-pub(super) fn text(path: impl AsRef<Path>) -> String {
+pub(crate) fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default())
         .trim()
         .to_owned()
 }
 
 /// The names in a folder, sorted.
-pub(super) fn names(folder: impl AsRef<Path>) -> Vec<String> {
+pub(crate) fn names(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> = entries
         .filter_map(|entry| entry.file_name().into_string().ok())
@@ -20,7 +20,7 @@ pub(super) fn names(folder: impl AsRef<Path>) -> Vec<String> {
 }
 
 /// The last part of a link's target.
-pub(super) fn link_name(link: impl AsRef<Path>) -> Option<String> {
+pub(crate) fn link_name(link: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_link(link).ok()?.file_name()?.to_str()?.to_owned())
 }
 

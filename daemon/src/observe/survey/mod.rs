@@ -6,7 +6,7 @@
 mod cuda;
 pub mod devices;
 mod driver;
-mod files;
+pub(crate) mod files;
 mod holders;
 mod host;
 pub(crate) mod nvml;

@@ -1,4 +1,4 @@
-//! A locked file for each running test, which names its GPUs. The lock ends with the process.
+//! A locked file for each running test, which says what it holds. The lock ends with the process.
 //!
 //! A test holds an `fcntl` write lock on its file, and a prolog only asks whether it does. An
 //! ordinary user cannot open the file for writing, and so cannot make a prolog wait. Anyone can
@@ -17,6 +17,7 @@ use rustix::{
     fs::{FlockOperation, fcntl_lock},
     process::{Flock, FlockType, fcntl_getlk},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Listed, list};
 use crate::os::files::{make_folder, read_json};
@@ -26,6 +27,24 @@ fn folder(paths: &Paths) -> PathBuf {
     paths.runtime_dir.join("tests")
 }
 
+/// What a test keeps batch jobs from.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Scope {
+    Gpus(Allocation),
+    Node,
+}
+
+impl Scope {
+    /// Whether the test has to give way to a job that has `gpus`, which may be none.
+    pub(super) fn clashes_with(&self, gpus: &Allocation) -> bool {
+        match self {
+            Self::Gpus(tested) => tested.overlaps(gpus),
+            Self::Node => true,
+        }
+    }
+}
+
 pub(super) struct TestLock {
     file: File,
     path: PathBuf,
@@ -33,9 +52,9 @@ pub(super) struct TestLock {
 
 impl TestLock {
     /// `None` for an ordinary user, and on a machine where neither daemon nor prolog has run.
-    pub(super) fn take(paths: &Paths, gpus: &Allocation) -> io::Result<Option<Self>> {
+    pub(super) fn take(paths: &Paths, scope: &Scope) -> io::Result<Option<Self>> {
         use ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
-        match Self::create(paths, gpus) {
+        match Self::create(paths, scope) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -48,7 +67,7 @@ impl TestLock {
         }
     }
 
-    fn create(paths: &Paths, gpus: &Allocation) -> io::Result<Self> {
+    fn create(paths: &Paths, scope: &Scope) -> io::Result<Self> {
         make_folder(&folder(paths))?;
         let path = folder(paths).join(format!("{:016x}", fastrand::u64(..)));
         let draft = path.with_extension("new");
@@ -61,7 +80,7 @@ impl TestLock {
         let mut lock = Self { file, path: draft };
         // Nobody else can open it, or find it under its name, until it is locked.
         fcntl_lock(&lock.file, FlockOperation::NonBlockingLockExclusive)?;
-        lock.file.write_all(&serde_json::to_vec(gpus)?)?;
+        lock.file.write_all(&serde_json::to_vec(scope)?)?;
         lock.file.set_permissions(Permissions::from_mode(0o644))?;
         fs::rename(&lock.path, &path)?;
         lock.path = path;
@@ -81,8 +100,8 @@ impl Drop for TestLock {
     }
 }
 
-/// Asks the tests on `gpus` to stop, and says whether all have ended within `limit`. `None` if
-/// there were none.
+/// Asks the tests on `gpus`, and those of the whole node, to stop. Says whether all have ended
+/// within `limit`; `None` if there were none.
 pub(crate) fn end_tests(paths: &Paths, gpus: &Allocation, limit: Duration) -> Option<bool> {
     let mut tests = Vec::new();
     for Listed { path, .. } in list(&folder(paths)) {
@@ -92,7 +111,7 @@ pub(crate) fn end_tests(paths: &Paths, gpus: &Allocation, limit: Duration) -> Op
         if !is_running(&file) {
             // Its process was killed.
             let _ = files::remove(&path);
-        } else if read_json(&path).is_none_or(|tested: Allocation| tested.overlaps(gpus)) {
+        } else if read_json(&path).is_none_or(|scope: Scope| scope.clashes_with(gpus)) {
             tests.push(file);
         }
     }

@@ -1,4 +1,4 @@
-//! Keeps tests off the GPUs that batch jobs have claimed.
+//! Keeps tests off the GPUs that batch jobs have claimed, and tests of the whole node away from any job.
 //!
 //! A prolog writes its claim and then looks for tests; a test takes its lock and then looks for
 //! claims. Whichever comes second sees the other, so the two never both go ahead. Only root and the
@@ -25,8 +25,11 @@ use gpunode_core::{gpu::Gpu, scheduler::Allocation};
 pub use watch::claims;
 pub(crate) use watch::watch;
 
-use crate::{Context, Stop, os::unkillable::Unkillable};
-use locks::TestLock;
+use crate::{
+    Context, Stop,
+    os::{threads::join, unkillable::Unkillable},
+};
+use locks::{Scope, TestLock};
 
 const CLAIM_POLL: Duration = Duration::from_millis(5);
 const STUCK_WORKER_POLL: Duration = Duration::from_millis(250);
@@ -41,11 +44,37 @@ pub(crate) fn with_gpus<R>(
 ) -> Result<R, String> {
     let uuids = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
     let gpus = Allocation::These(gpus.iter().map(|gpu| gpu.pci).collect());
-    let lock = TestLock::take(&context.config.paths, &gpus)
+    let (held, lock) = hold(context, &Scope::Gpus(gpus), stop, test)?;
+    release(lock, Arc::clone(&context.unkillable), uuids);
+    Ok(held.outcome)
+}
+
+/// As [`with_gpus`], for a test that gives way to every batch job but the one that it runs in.
+pub(crate) fn with_node<R>(
+    context: &Context,
+    stop: &Stop,
+    test: impl FnOnce(&Stop) -> R,
+) -> Result<Held<R>, String> {
+    hold(context, &Scope::Node, stop, test).map(|(held, _lock)| held)
+}
+
+pub(crate) struct Held<R> {
+    pub outcome: R,
+    /// The job for which the test was asked to stop, if one came.
+    pub rival: Option<String>,
+}
+
+fn hold<R>(
+    context: &Context,
+    scope: &Scope,
+    stop: &Stop,
+    test: impl FnOnce(&Stop) -> R,
+) -> Result<(Held<R>, Option<TestLock>), String> {
+    let lock = TestLock::take(&context.config.paths, scope)
         .map_err(|error| format!("cannot let prologs know of the test: {error}"))?;
     let mut lookout = Lookout {
         context,
-        gpus: &gpus,
+        scope,
         lock: lock.as_ref(),
         cleared: Vec::new(),
     };
@@ -53,19 +82,23 @@ pub(crate) fn with_gpus<R>(
         return Err(rival);
     }
     let stop = &stop.child();
-    let outcome = thread::scope(|scope| {
-        let (_running, ended) = mpsc::channel::<()>();
-        scope.spawn(move || {
+    let held = thread::scope(|threads| {
+        let (running, ended) = mpsc::channel::<()>();
+        let watcher = threads.spawn(move || {
             while ended.recv_timeout(CLAIM_POLL) == Err(RecvTimeoutError::Timeout) {
-                if lookout.rival().is_some() {
-                    return stop.request();
+                if let Some(rival) = lookout.rival() {
+                    stop.request();
+                    return Some(rival);
                 }
             }
+            None
         });
-        test(stop)
+        let outcome = test(stop);
+        drop(running);
+        let rival = join(watcher);
+        Held { outcome, rival }
     });
-    release(lock, Arc::clone(&context.unkillable), uuids);
-    Ok(outcome)
+    Ok((held, lock))
 }
 
 /// A worker that could not be killed still has the GPU's memory, so the lock lasts as long.
@@ -86,14 +119,14 @@ fn release(lock: Option<TestLock>, unkillable: Arc<Unkillable>, uuids: Vec<Strin
 
 struct Lookout<'a> {
     context: &'a Context,
-    gpus: &'a Allocation,
+    scope: &'a Scope,
     lock: Option<&'a TestLock>,
     /// The claim files of the last look, which need no second reading.
     cleared: Vec<Listed>,
 }
 
 impl Lookout<'_> {
-    /// Who wants the GPUs, if anyone does.
+    /// Who wants what the test holds, if anyone does.
     fn rival(&mut self) -> Option<String> {
         if self.lock.is_some_and(TestLock::is_asked_for) {
             return Some("a batch job is starting".into());
@@ -103,9 +136,13 @@ impl Lookout<'_> {
             .iter()
             .filter(|file| !self.cleared.contains(file))
             .filter_map(|file| claims::Claim::read(self.context, &file.path))
-            .find(|claim| claim.gpus.overlaps(self.gpus) && !claim.is_for_this_process());
+            .find(|claim| self.scope.clashes_with(&claim.gpus) && !claim.is_for_this_process());
         self.cleared = listed;
-        rival.map(|claim| format!("{} job {} has the GPU", claim.scheduler, claim.job))
+        let place = match self.scope {
+            Scope::Gpus(_) => "has the GPU",
+            Scope::Node => "is here",
+        };
+        rival.map(|claim| format!("{} job {} {place}", claim.scheduler, claim.job))
     }
 }
 

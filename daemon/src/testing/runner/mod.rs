@@ -7,6 +7,7 @@ mod progress;
 mod sequence;
 mod shmoo;
 mod task;
+mod whole_node;
 
 pub(crate) use clocks::restore_left_locked;
 use gpunode_core::run::{RunPlan, RunUpdate};

@@ -21,6 +21,8 @@ struct State {
     /// How far each running worker is, and in which test.
     workers: HashMap<String, (f64, Test)>,
     done: f64,
+    /// The test of the worker that is furthest behind.
+    doing: Option<Test>,
 }
 
 impl<'a> Progress<'a> {
@@ -55,10 +57,17 @@ impl<'a> Progress<'a> {
             .min_by(|one, other| one.0.total_cmp(&other.0))
             .unwrap_or(position);
         state.done = state.done.max(done);
+        state.doing = Some(test);
         (self.on_update)(RunUpdate::Progress {
             done: state.done,
             doing: test.to_string(),
         });
+    }
+
+    /// Whether every running worker has come as far as `test`.
+    pub(super) fn has_reached(&self, test: Test) -> bool {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.doing >= Some(test)
     }
 
     pub(super) fn forget(&self, worker: &str) {

@@ -1,28 +1,32 @@
 //! The order of a run: every GPU by itself, then the GPUs together, then the toolchain,
 //! then the site's own tests. The compilers and MPI need no GPU, and work beside the first part.
+//! So does `host`, once the GPUs are in `power`, which asks little of the CPUs and their memory.
 
 use std::{
-    sync::mpsc::{self, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
+    time::Duration,
 };
 
 use gpunode_core::{
     burn::{self, Halt, Step, StepRun},
     catalogue::{Stage, Test},
-    finding::Outcome,
+    finding::{Outcome, Subject},
     gpu::Gpu,
     run::{RunPlan, RunUpdate, Target, TestResult},
 };
 
-use super::{attempt::Attempt, progress::Progress, shmoo};
+use super::{attempt::Attempt, progress::Progress, shmoo, whole_node};
 use crate::{
     Context, Stop,
     os::threads::{all_at_once, join},
     testing::{
-        own, reservation,
+        host, own, rdma, reservation,
         toolchain::{self, DeviceTable, HeadStart, Routes},
     },
 };
+
+const PROGRESS_POLL: Duration = Duration::from_millis(20);
 
 pub(super) struct Runner<'a> {
     context: &'a Context,
@@ -131,8 +135,12 @@ impl<'a> Runner<'a> {
                 scope.spawn(|| self.report(toolchain::run_mpi(context, self.plan, self.stop)));
             }
             let probes = head_start.is_some().then_some(probes);
+            let (gpus_at_work, gpus_done) = mpsc::channel();
+            let host = step_of(Test::Host)
+                .map(|&step| scope.spawn(move || self.test_host(step, &gpus_done)));
             let tested = all_at_once(&self.plan.gpus, |gpu| self.test_alone(gpu, probes.as_ref()));
-            drop(probes);
+            drop((probes, gpus_at_work));
+            host.map(join);
             self.finish(&tested, head_start.map(join));
         });
         (self.on_update)(RunUpdate::Progress {
@@ -156,8 +164,11 @@ impl<'a> Runner<'a> {
             self.progress.report("node", step.test, 0.0);
             self.progress.forget("node");
             match step.test.entry().stage {
-                Stage::EachGpu | Stage::Mpi => {}
+                Stage::EachGpu | Stage::Mpi | Stage::Host => {}
                 Stage::AllGpus => self.test_peers(self.still_usable(tested, step.test), step),
+                Stage::Rdma => self.test_whole_node(step.test, &[Subject::NODE], |stop| {
+                    vec![rdma::run(self.context, step, self.plan.seed, stop)]
+                }),
                 Stage::Toolchain => self.test_toolchain(
                     &self.still_usable(tested, step.test),
                     step,
@@ -360,6 +371,35 @@ impl<'a> Runner<'a> {
             Ok(runs) => self.report(runs.iter().flat_map(|run| burn::judge_peers(&whole, run))),
             Err(refused) => self.bar(&whole, step.test, &refused),
         }
+    }
+
+    fn test_host(&self, step: Step, gpus_done: &Receiver<()>) {
+        while !self.progress.has_reached(Test::Power)
+            && gpus_done.recv_timeout(PROGRESS_POLL) == Err(RecvTimeoutError::Timeout)
+        {}
+        self.test_whole_node(step.test, &[Subject::NODE], |stop| {
+            vec![host::run(self.context, step, self.plan.seed, stop)]
+        });
+    }
+
+    /// `work` gives a result for each of `subjects`.
+    fn test_whole_node(
+        &self,
+        test: Test,
+        subjects: &[Subject],
+        work: impl FnOnce(&Stop) -> Vec<TestResult>,
+    ) {
+        let (context, plan) = (self.context, self.plan);
+        whole_node::run(
+            context,
+            plan,
+            (test, subjects),
+            self.stop,
+            work,
+            |results| {
+                self.report(results);
+            },
+        );
     }
 
     fn test_toolchain(&self, gpus: &[&Gpu], step: Step, head_start: Option<HeadStart>) {

@@ -11,6 +11,7 @@ mod retests;
 mod schedule;
 mod skips;
 mod unknown;
+mod whole_node;
 
 use std::{sync::Arc, time::Duration};
 
@@ -205,13 +206,17 @@ impl World {
     /// Ends the run under way. Every test passes in 100 s, unless `alter` changes its result.
     fn finish_run(&mut self, alter: impl Fn(&mut TestResult)) {
         let plan = self.running.take().expect("no run is under way");
-        for gpu in &plan.gpus {
+        let mut subjects = Vec::from_iter(plan.gpus.iter().map(Gpu::subject));
+        if subjects.is_empty() && plan.request.needs_whole_node() {
+            subjects.push(Subject::NODE);
+        }
+        for subject in subjects {
             for test in tests_in(&plan.request.what) {
                 let mut result = TestResult {
                     seconds: 100.0,
-                    ..TestResult::new(test, gpu.subject(), Outcome::Pass, "right")
+                    ..TestResult::new(test, subject.clone(), Outcome::Pass, "right")
                 };
-                if test == Test::Mpi {
+                if !test.needs_gpu() {
                     result.subject = Subject::NODE;
                 }
                 result.facts.direct = test == Test::Peer;

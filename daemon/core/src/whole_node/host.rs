@@ -1,0 +1,241 @@
+//! Judges `host`: known answers on each CPU, and the memory of each NUMA node.
+
+use serde::{Deserialize, Serialize};
+
+use super::verdicts::{Rated, WrongBytes, complain, judge_rates, mark_wrong};
+use crate::{
+    burn::Settings,
+    catalogue::{RateMetric, Test},
+    evidence::Evidence,
+    finding::{Outcome, Subject},
+    run::TestResult,
+    text::counted,
+};
+
+words! {
+    /// The arithmetic that a chain repeats.
+    pub enum Chain {
+        Multiply = "multiplication",
+        Divide = "division",
+        Float = "floating-point",
+    }
+}
+
+/// What one CPU, as Linux numbers them, has done.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CpuRun {
+    pub cpu: usize,
+    /// Where it is, such as `socket 1, core 5`.
+    pub place: Option<String>,
+    pub chains: u64,
+    pub wrong_chain: Option<Chain>,
+    pub bytes_checked: u64,
+    /// Written and read.
+    pub bytes_per_second: f64,
+    pub wrong_bytes: Option<WrongBytes>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NumaRun {
+    pub node: usize,
+    /// It had all of the node's CPUs, and enough of the node's own memory to overflow their caches.
+    pub is_whole: bool,
+    pub cpus: Vec<CpuRun>,
+}
+
+impl NumaRun {
+    fn gb_per_s(&self) -> f64 {
+        self.cpus
+            .iter()
+            .map(|cpu| cpu.bytes_per_second)
+            .sum::<f64>()
+            / RateMetric::BYTES.scale
+    }
+}
+
+pub fn judge(nodes: &[NumaRun], settings: &Settings) -> TestResult {
+    let cpus = || nodes.iter().flat_map(|node| &node.cpus);
+    let computed = cpus().filter(|cpu| cpu.chains > 0).count();
+    if computed == 0 {
+        let reason = "no thread could be bound to a CPU";
+        return TestResult::new(Test::Host, Subject::NODE, Outcome::Skipped, reason);
+    }
+    let detail = format!(
+        "{} checked; {}",
+        counted(computed, "CPU"),
+        memory_in_words(nodes)
+    );
+    let mut result = TestResult::new(Test::Host, Subject::NODE, Outcome::Pass, detail);
+    let bytes: u64 = cpus().map(|cpu| cpu.bytes_checked).sum();
+    result.metrics.insert("bytes_checked".into(), bytes as f64);
+    result
+        .metrics
+        .insert("cpus_checked".into(), computed as f64);
+    let row = |node: &NumaRun| {
+        serde_json::json!({
+            "node": node.node,
+            "cpus": node.cpus.len(),
+            "gb_per_s": node.gb_per_s(),
+            "whole": node.is_whole,
+        })
+    };
+    let table = nodes.iter().map(row).collect();
+    result
+        .evidence
+        .insert(Evidence::NumaNodes.to_string(), table);
+
+    let (wrong_answers, wrong_bytes) = (wrong_answers(nodes), wrong_bytes(nodes));
+    if wrong_answers.is_empty() && wrong_bytes.is_empty() {
+        let action = "check that each memory channel has its DIMM, and the memory's speed (dmidecode -t memory)";
+        judge_rates(
+            &mut result,
+            &rates(nodes),
+            settings,
+            ("the host's memory is slow", action),
+        );
+    }
+    // Two hardware threads can be one bad core, but a whole processor that errs alike is our own bug.
+    if computed > 2 && wrong_answers.len() == computed {
+        let meaning = "gpunode's known answers do not hold on this processor";
+        complain(&mut result, Outcome::Unknown, meaning, &wrong_answers);
+    } else {
+        let action = "have the vendor replace that processor; ras-mc-ctl --errors and the BMC's event log may show more";
+        mark_wrong(
+            &mut result,
+            "a CPU computes wrong answers",
+            action,
+            &wrong_answers,
+        );
+    }
+    let action = "find the DIMM with ras-mc-ctl --errors, the BMC's event log or a memory test, and replace it";
+    mark_wrong(
+        &mut result,
+        "the host reads wrong data from its memory",
+        action,
+        &wrong_bytes,
+    );
+    result
+}
+
+fn memory_in_words(nodes: &[NumaRun]) -> String {
+    let tested = Vec::from_iter(nodes.iter().filter(|node| node.gb_per_s() > 0.0));
+    let Some(slowest) = tested.iter().map(|node| node.gb_per_s()).reduce(f64::min) else {
+        return "too little memory is free to test it".into();
+    };
+    let memory = format!("memory of {} checked", counted(tested.len(), "NUMA node"));
+    match tested.iter().all(|node| node.is_whole) {
+        true => format!("{memory}, at {} or more", RateMetric::BYTES.show(slowest)),
+        false => {
+            format!("{memory}; its speed needs all of a NUMA node's CPUs, and more free memory")
+        }
+    }
+}
+
+fn wrong_answers(nodes: &[NumaRun]) -> Vec<String> {
+    let finding = |run: &CpuRun| {
+        let place = run.place.as_ref().map(|place| format!(" ({place})"));
+        let (cpu, place, chain) = (run.cpu, place.unwrap_or_default(), run.wrong_chain?);
+        Some(format!(
+            "CPU {cpu}{place}: wrong answer in the {chain} chain"
+        ))
+    };
+    nodes
+        .iter()
+        .flat_map(|node| &node.cpus)
+        .filter_map(finding)
+        .collect()
+}
+
+fn wrong_bytes(nodes: &[NumaRun]) -> Vec<String> {
+    let finding = |node: &NumaRun| {
+        let (cpu, wrong) = node
+            .cpus
+            .iter()
+            .find_map(|run| Some((run.cpu, run.wrong_bytes?)))?;
+        Some(format!(
+            "NUMA node {}: {wrong}, read by CPU {cpu}",
+            node.node
+        ))
+    };
+    nodes.iter().filter_map(finding).collect()
+}
+
+fn rates(nodes: &[NumaRun]) -> Vec<Rated> {
+    let rated = |node: &NumaRun| Rated {
+        name: format!("NUMA node {}", node.node),
+        rate: node.gb_per_s(),
+        kind: node.cpus.len() as u64,
+        is_typical: true,
+        least: None,
+    };
+    nodes
+        .iter()
+        .filter(|node| node.is_whole)
+        .map(rated)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// NUMA nodes of two CPUs each.
+    fn nodes(gb_per_s: &[f64]) -> Vec<NumaRun> {
+        let node = |(node, rate): (usize, &f64)| NumaRun {
+            node,
+            is_whole: true,
+            cpus: Vec::from([2 * node, 2 * node + 1].map(|cpu| CpuRun {
+                cpu,
+                chains: 3,
+                bytes_per_second: rate * 0.5e9,
+                ..CpuRun::default()
+            })),
+        };
+        gb_per_s.iter().enumerate().map(node).collect()
+    }
+
+    #[test]
+    fn a_slow_numa_node_warns_and_only_a_floor_drains() {
+        let mut settings = Settings::default();
+        assert_eq!(
+            judge(&nodes(&[200.0, 170.0]), &settings).outcome,
+            Outcome::Pass
+        );
+        let slow = judge(&nodes(&[200.0, 100.0]), &settings);
+        assert_eq!((slow.outcome, &slow.advice), (Outcome::Warn, &None));
+        assert!(
+            slow.detail
+                .starts_with("NUMA node 1 100 GB/s, against its siblings' 200 GB/s")
+        );
+        assert_eq!(slow.metrics["gb_per_s"], 100.0);
+
+        settings.floors.insert(Test::Host, 180.0);
+        let advice = judge(&nodes(&[200.0, 170.0]), &settings).advice.unwrap();
+        assert!(advice.rests_on.is_some() && !advice.wrong_answer);
+    }
+
+    #[test]
+    fn part_of_a_numa_node_has_no_rate_to_judge() {
+        let (mut settings, mut nodes) = (Settings::default(), nodes(&[200.0, 20.0]));
+        settings.floors.insert(Test::Host, 180.0);
+        nodes[1].is_whole = false;
+        assert_eq!(judge(&nodes, &settings).outcome, Outcome::Pass);
+    }
+
+    #[test]
+    fn a_wrong_answer_on_every_cpu_is_not_the_hardwares() {
+        let mut nodes = nodes(&[200.0, 200.0]);
+        for run in nodes.iter_mut().flat_map(|node| &mut node.cpus) {
+            run.wrong_chain = Some(Chain::Float);
+        }
+        let result = judge(&nodes, &Settings::default());
+        assert_eq!((result.outcome, result.advice), (Outcome::Unknown, None));
+        nodes[0].cpus[0].wrong_chain = None;
+        assert!(
+            judge(&nodes, &Settings::default())
+                .advice
+                .unwrap()
+                .wrong_answer
+        );
+    }
+}

@@ -1,0 +1,7 @@
+//! Judges the tests whose results are the node's, and no GPU's.
+
+pub mod host;
+pub mod rdma;
+mod verdicts;
+
+pub use verdicts::{WrongBytes, needs_a_rerun};

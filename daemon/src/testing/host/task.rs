@@ -1,0 +1,156 @@
+//! The worker of `host`, which has a thread on each CPU.
+
+use std::{
+    fs, iter,
+    sync::{
+        Barrier,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use gpunode_core::whole_node::host::{Chain, CpuRun, NumaRun};
+use gpunode_kernels::host::{chain, pattern};
+use serde::{Deserialize, Serialize};
+
+use super::layout::{self, NumaNode};
+use crate::{
+    Stop,
+    os::threads::all_at_once,
+    platform::Platform,
+    worker::{Link, Task},
+};
+
+/// A GPU's worker on the same CPU gets nine tenths of it, and so keeps its GPU fed.
+const NICENESS: i32 = 10;
+const SIGN_OF_LIFE: Duration = Duration::from_millis(500);
+/// Page faults are slow, so the stop is looked at after this many words.
+const PIECE_WORDS: usize = 1 << 17;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct HostTask {
+    pub duration: Duration,
+    pub seed: u64,
+}
+
+impl Task for HostTask {
+    const NAME: &str = "host-test";
+    /// `None` is only a sign of life.
+    type Update = Option<Vec<NumaRun>>;
+
+    fn run(self, platform: &dyn Platform, link: &Link<Self::Update>) {
+        let _ = rustix::process::nice(NICENESS);
+        // If memory runs out all the same, the kernel should end this process and no other.
+        let _ = fs::write(platform.path("/proc/self/oom_score_adj"), "1000");
+        let nodes = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            // They end, so that a thread that is stuck shows as silence.
+            let signs = self.duration.div_duration_f64(SIGN_OF_LIFE) as usize + 10;
+            scope.spawn(move || {
+                iter::repeat_with(|| ended.recv_timeout(SIGN_OF_LIFE))
+                    .take(signs)
+                    .take_while(|waited| *waited == Err(RecvTimeoutError::Timeout))
+                    .for_each(|_| link.send(&None));
+            });
+            self.test(platform, &link.stop)
+        });
+        link.send(&Some(nodes));
+    }
+}
+
+impl HostTask {
+    fn test(&self, platform: &dyn Platform, stop: &Stop) -> Vec<NumaRun> {
+        let (nodes, has_several) = layout::numa_nodes(platform);
+        let together = &Barrier::new(nodes.iter().map(|node| node.cpus.len()).sum());
+        let test_cpu = |node: &NumaNode, cpu: usize| {
+            let mut thread = CpuThread {
+                platform,
+                stop,
+                random: Rng::with_seed(self.seed ^ ((cpu as u64) << 32)),
+                run: CpuRun {
+                    cpu,
+                    place: layout::place_of(platform, cpu),
+                    ..CpuRun::default()
+                },
+            };
+            let is_bound = platform.bind_to_cpu(cpu).is_ok();
+            // Memory from some other NUMA node would be blamed on this one.
+            let is_local = !has_several || platform.bind_to_memory(node.number).is_ok();
+            let mut memory =
+                thread.take_memory(node.bytes_per_cpu * usize::from(is_bound && is_local));
+            if is_bound {
+                thread.run_chains(self.duration / 2);
+            }
+            together.wait();
+            thread.stream(&mut memory, self.duration / 2);
+            thread.run
+        };
+        all_at_once(&nodes, |node| {
+            let cpus = all_at_once(&node.cpus, |&cpu| test_cpu(node, cpu));
+            NumaRun {
+                node: node.number,
+                is_whole: node.is_whole && cpus.iter().all(|cpu| cpu.bytes_checked > 0),
+                cpus,
+            }
+        })
+    }
+}
+
+struct CpuThread<'a> {
+    platform: &'a dyn Platform,
+    stop: &'a Stop,
+    random: Rng,
+    run: CpuRun,
+}
+
+impl CpuThread<'_> {
+    /// Touches every page, so that no page fault is timed. Under `ulimit -v` it may get none.
+    fn take_memory(&self, bytes: usize) -> Vec<u64> {
+        let (mut memory, words) = (Vec::new(), bytes / 8);
+        if memory.try_reserve_exact(words).is_ok() {
+            while memory.len() < words && !self.stop.requested() {
+                memory.resize(words.min(memory.len() + PIECE_WORDS), 0);
+            }
+        }
+        memory
+    }
+
+    fn goes_on(&self, start: Instant, duration: Duration) -> bool {
+        start.elapsed() < duration && !self.stop.requested()
+    }
+
+    fn run_chains(&mut self, duration: Duration) {
+        let start = Instant::now();
+        loop {
+            for &chain in Chain::ALL {
+                let seed = self.random.u64(..);
+                self.run.chains += 1;
+                if self.platform.run_chain(chain, seed) != chain::known_answer(chain, seed) {
+                    self.run.wrong_chain = Some(chain);
+                    return;
+                }
+            }
+            if !self.goes_on(start, duration) {
+                return;
+            }
+        }
+    }
+
+    /// Writes all of `memory` before it reads any, so that the reads do not come from a cache.
+    fn stream(&mut self, memory: &mut [u64], duration: Duration) {
+        let start = Instant::now();
+        while !memory.is_empty() && self.run.wrong_bytes.is_none() {
+            let seed = self.random.u64(..);
+            self.platform.fill(memory, seed);
+            self.run.wrong_bytes = pattern::check(memory, seed);
+            self.run.bytes_checked += size_of_val(memory) as u64;
+            self.run.bytes_per_second =
+                2.0 * self.run.bytes_checked as f64 / start.elapsed().as_secs_f64();
+            if !self.goes_on(start, duration) {
+                return;
+            }
+        }
+    }
+}
