@@ -47,10 +47,10 @@ fn main() -> Result<ExitCode> {
 
 fn look(context: &Context, engine: &mut RuleEngine, occasion: Occasion) -> Duration {
     let start = Instant::now();
-    let (settings, expected_gpus) = (&context.config.monitor, context.config.node.expected_gpus);
+    let (settings, expected) = (&context.config.monitor, context.config.expected());
     let request = engine.request(occasion, settings, clock::now());
     let survey = survey::take(context, &request, &Stop::default());
-    engine.assess(&survey, settings, expected_gpus, clock::now());
+    engine.assess(&survey, settings, expected, clock::now());
     start.elapsed()
 }
 

@@ -2,13 +2,14 @@ use std::sync::Arc;
 
 use gpunode_core::{
     config::Config,
+    host::{Reply, Space},
     node::{Role, Start, State},
     stored::Records,
 };
 use jiff::tz::TimeZone;
 
 use crate::{
-    os::{clock, unkillable::Unkillable},
+    os::{clock, errands::Errands, unkillable::Unkillable},
     platform::Platform,
 };
 
@@ -18,6 +19,9 @@ pub struct Context {
     pub platform: Arc<dyn Platform>,
     pub config: Arc<Config>,
     pub(crate) unkillable: Arc<Unkillable>,
+    /// The questions to mounts and to drives, which may outlast the survey that asked them.
+    pub(crate) mounts: Arc<Errands<Reply<Space>>>,
+    pub(crate) drives: Arc<Errands<Reply<u8>>>,
 }
 
 impl Context {
@@ -26,6 +30,8 @@ impl Context {
             platform,
             config: Arc::new(config),
             unkillable: Arc::default(),
+            mounts: Arc::default(),
+            drives: Arc::default(),
         }
     }
 

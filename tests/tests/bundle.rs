@@ -14,6 +14,7 @@ use std::{
 };
 
 use flate2::read::GzDecoder;
+use gpunode_core::network::LinkLayer;
 use gpunode_core::report::Verdict;
 use gpunode_sim::{cpu_device::DeviceFault, node::SimNode, stage::eventually};
 use gpunoded::platform::Platform;
@@ -92,6 +93,8 @@ fn a_ticket_has_identity_history_logs_counters_and_the_evidence_of_a_failure() {
     rig.node.plant(1, DeviceFault::WrongBit(3)).unwrap();
     rig.node.set_reading(1, "ecc-corrected", 7).unwrap();
     rig.node.log_xid(1, 63, "Row Remapper").unwrap();
+    rig.node.fit_adapter(0, LinkLayer::Infiniband).unwrap();
+    rig.node.fit_host_parts().unwrap();
     let _daemon = rig.start();
     rig.ctl(&["diag", "gemm-fp64"]).exits(1);
 
@@ -105,6 +108,10 @@ fn a_ticket_has_identity_history_logs_counters_and_the_evidence_of_a_failure() {
         .has("summary.txt", "7 corrected, 0 uncorrectable")
         .has("summary.txt", SimNode::DRIVER_VERSION)
         .has("summary.txt", "lspci.txt left out: lspci is not installed")
+        .has("summary.txt", "mlx5_0/1 0000:a0:00.0 InfiniBand active")
+        .has("network.txt", "fw_ver: 28.39.1002")
+        .has("network.txt", "ports/1/counters/symbol_error: 0")
+        .has("host.txt", "dimm_label: CPU0_DIMM_A1")
         .has("kernel.log", "63, Row Remapper")
         .has("history.json", r#""kind": "fault""#)
         .has("results.json", r#""mismatch""#)

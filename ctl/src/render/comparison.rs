@@ -83,6 +83,8 @@ fn rows_of(alike: &[&Finding]) -> Vec<Row> {
             what: first.kind.word(),
             nodes: hostlist::fold(findings.iter().map(|finding| finding.node.as_str())),
             gpus: match first.subject.pci {
+                // The detail names the port.
+                None if first.port.is_some() => String::new(),
                 None => "-".into(),
                 Some(pci) if same_slot => pci.to_string(),
                 Some(_) => counted(findings.len(), "GPU"),

@@ -3,6 +3,7 @@
 pub(crate) mod claims;
 pub(crate) mod comparison;
 pub(crate) mod findings;
+pub(crate) mod host;
 pub(crate) mod html;
 pub(crate) mod inventory;
 mod owed;

@@ -1,4 +1,4 @@
-//! `status`: the verdict, then the reasons, then a row for each GPU.
+//! `status`: the verdict, then the reasons, then a row for each GPU, port and part of the host.
 
 use gpunode_core::{
     catalogue::{CheckName, SelfCheck},
@@ -32,7 +32,7 @@ pub(crate) fn full(report: &Report, clock: &Clock) -> String {
             std::iter::once(titles).chain(report.gpus.iter().map(|gpu| row(report, gpu, clock))),
         );
     }
-    text
+    text + &super::host::text(report)
 }
 
 /// The verdict and everything that bears on it.

@@ -49,7 +49,7 @@ pub(crate) fn summary(bundle: &Bundle) -> String {
                   A card that meets none can still be faulty.\n";
     let mut sections = vec![opening, conclusions(bundle) + caveat, verdict];
     sections.extend(bundle.cards.iter().map(|one| card(one, &bundle.history)));
-    sections.push(format!("Node\n{}", indented(node)));
+    sections.push(format!("Node\n{}", indented(node)) + &super::host::text(report));
     sections.push(format!("Files\n{}", indented(parts)));
     sections.join("\n")
 }

@@ -14,11 +14,11 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Take the cards as they are now, and retire the faults of those that have left
+    /// Take the cards, CPUs and memory as they are now, and retire the faults of cards that have left
     Accept,
     /// Take a link that is narrow or down on purpose as it is now
     AcceptLink {
-        /// Such as pcie-width-0000:3b:00, nvlink-0000:3b:00 or infiniband
+        /// Such as pcie-width-0000:3b:00, nvlink-0000:3b:00, infiniband or port-rate
         link: String,
     },
 }

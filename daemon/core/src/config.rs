@@ -13,6 +13,8 @@ pub struct Config {
     pub paths: Paths,
     pub scheduler: scheduler::Settings,
     pub monitor: rules::Settings,
+    pub network: rules::NetworkSettings,
+    pub host: rules::HostSettings,
     pub kernel_log: kernel_log::Settings,
     pub faults: faults::Settings,
     pub schedule: schedule::Settings,
@@ -30,6 +32,8 @@ impl Default for Config {
             paths: Paths::default(),
             scheduler: scheduler::Settings::default(),
             monitor: rules::Settings::default(),
+            network: rules::NetworkSettings::default(),
+            host: rules::HostSettings::default(),
             kernel_log: kernel_log::Settings::default(),
             faults: faults::Settings::default(),
             schedule: schedule::Settings::default(),
@@ -43,12 +47,22 @@ impl Default for Config {
 }
 
 impl Config {
+    pub fn expected(&self) -> rules::Expected<'_> {
+        rules::Expected {
+            gpus: self.node.expected_gpus,
+            network: &self.network,
+            host: &self.host,
+        }
+    }
+
     /// Rules that span keys or files. An error starts with the dotted key at fault and a colon.
     pub fn validate(&self) -> Result<(), String> {
         self.node.validate()?;
         self.validate_paths()?;
         self.scheduler.validate()?;
         self.monitor.validate()?;
+        self.network.validate()?;
+        self.host.validate()?;
         self.kernel_log.validate()?;
         self.faults.validate()?;
         self.jobs

@@ -9,6 +9,8 @@ use crate::{
     catalogue::Selection,
     finding::{Blame, Check, Outcome, StruckJobs, Subject},
     gpu::{Gpu, LastPass},
+    host::HostReadings,
+    network::Port,
     run::TestResult,
     scheduler,
 };
@@ -32,6 +34,9 @@ pub struct Report {
     pub would_drain: bool,
     #[serde(default)]
     pub gpus: Vec<Gpu>,
+    /// These two are `None` where gpunode has not looked.
+    pub ports: Option<Vec<Port>>,
+    pub host: Option<HostReadings>,
     #[serde(default)]
     pub checks: Vec<Check>,
     #[serde(default)]

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub(crate) mod command;
+pub(crate) mod errands;
 pub(crate) mod files;
 pub(crate) mod journal;
 mod stop;

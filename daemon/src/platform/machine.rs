@@ -11,6 +11,7 @@ use std::{
 
 use gpunode_core::{
     burn::Halt,
+    host::Space,
     rules::devices::{Access, DeviceFile, Found},
     text::one_line,
 };
@@ -24,7 +25,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Devices, Node, Platform, Probes};
+use super::{Devices, Node, Platform, Probes, nvme};
 use crate::{Stop, os::command};
 
 /// Loading the module starts every GPU's firmware.
@@ -103,6 +104,20 @@ impl Node for Machine {
             Ok(finished) => Err(one_line(&finished.stderr)),
             Err(error) => Err(format!("cannot run {program}: {error}")),
         }
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let found = rustix::fs::statvfs(path)?;
+        Ok(Space {
+            size_bytes: found.f_blocks.saturating_mul(found.f_frsize),
+            free_bytes: found.f_bavail.saturating_mul(found.f_frsize),
+            inodes: found.f_files,
+            free_inodes: found.f_ffree,
+        })
+    }
+
+    fn nvme_critical_warning(&self, controller: &Path) -> io::Result<u8> {
+        nvme::critical_warning(controller)
     }
 
     fn cuda_devices(&self) -> Result<Vec<CudaGpu>, CudaError> {

@@ -3,6 +3,7 @@
 mod adapters;
 mod cpus;
 mod machine;
+mod nvme;
 mod verbs;
 
 use std::{
@@ -15,6 +16,7 @@ pub use adapters::{Adapters, Endpoint, NO_ANSWER, Operation};
 pub use cpus::Cpus;
 use gpunode_core::{
     burn::Halt,
+    host::Space,
     rules::devices::{Access, DeviceFile, Found},
     text::one_line,
 };
@@ -70,6 +72,11 @@ pub trait Node {
     fn set_device_owner(&self, path: &Path, device: DeviceFile) -> io::Result<()>;
 
     fn load_module(&self, name: &str) -> Result<(), String>;
+
+    /// Of the file system at `path`. This and the next can hang, so only workers call them.
+    fn space(&self, path: &Path) -> io::Result<Space>;
+
+    fn nvme_critical_warning(&self, controller: &Path) -> io::Result<u8>;
 
     /// What CUDA lists. Only workers call it.
     fn cuda_devices(&self) -> Result<Vec<CudaGpu>, CudaError>;

@@ -4,7 +4,10 @@
 
 use std::{fs, io, path::Path, thread, time::Duration};
 
-use gpunode_core::rules::devices::{Access, DeviceFile, Found};
+use gpunode_core::{
+    host::Space,
+    rules::devices::{Access, DeviceFile, Found},
+};
 use gpunode_kernels::driver::{CudaError, CudaGpu};
 use gpunoded::{
     observe::survey::devices,
@@ -105,6 +108,17 @@ impl Node for SimNode {
             _ => self.load_uvm(237),
         }
         .map_err(|_| format!("Module {name} not found"))
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        super::parts::space(path)
+    }
+
+    fn nvme_critical_warning(&self, controller: &Path) -> io::Result<u8> {
+        let log = fs::read(controller)?;
+        log.first()
+            .copied()
+            .ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     fn cuda_devices(&self) -> Result<Vec<CudaGpu>, CudaError> {

@@ -7,6 +7,8 @@ mod cpus;
 mod devices;
 mod driver;
 mod host;
+mod network;
+mod parts;
 mod verbs;
 
 use std::{

@@ -10,6 +10,7 @@ use gpunode_core::{
     catalogue::{CheckName, Profile, Remedy, SelfCheck, Test},
     history,
     kernel_log::Response,
+    network::LinkLayer,
     report::Verdict,
     scheduler::Hook,
 };
@@ -125,8 +126,22 @@ fn eventful_node() -> (Rig, gpunode_sim::stage::Daemon) {
     for pages in ["retired-pages-single-bit", "retired-pages-double-bit"] {
         rig.node.set_reading(0, pages, 0).unwrap();
     }
-    rig.configure("monitor.confirmations = 1");
+    rig.node.fit_adapter(0, LinkLayer::Infiniband).unwrap();
+    rig.node.fit_host_parts().unwrap();
+    rig.node.set_mounts(&[("/home", "rw")]).unwrap();
+    rig.configure("monitor.confirmations = 1\nmonitor.interval = '1s'\nhost.mounts = ['/home']");
     let daemon = rig.start();
+    rig.wait_for("the drive's and the mount's answers", |report| {
+        let mut hosts = report.host.iter();
+        hosts.any(|host| {
+            host.drives[0].critical_warning.is_some()
+                && host
+                    .mounts
+                    .iter()
+                    .flatten()
+                    .all(|mount| mount.space.is_some())
+        })
+    });
     rig.ctl(&["diag", "memory", "gemm-fp64", "--gpu", "1"])
         .exits(0);
     rig.ctl(&["drill", "79"]).exits(0);
@@ -140,8 +155,8 @@ fn every_field_of_the_report_and_of_an_event_is_described() {
     let report: serde_json::Value = rig.ctl(&["status", "--json"]).json();
     let events = rig.ctl(&["events", "--json"]).stdout;
     let event = serde_json::from_str(events.lines().next().unwrap()).unwrap();
-    let parts = ["gpus", "checks", "faults", "tests"].map(|part| &report[part][0]);
-    for object in parts.into_iter().chain([&report, &event]) {
+    let parts = ["gpus", "ports", "checks", "faults", "tests"].map(|part| &report[part][0]);
+    for object in parts.into_iter().chain([&report, &report["host"], &event]) {
         for field in object.as_object().unwrap().keys() {
             assert!(described.contains(field), "{field}");
         }

@@ -86,6 +86,7 @@ fn host(machine: &Machine) -> Host {
             switches: 0,
         }),
         services: Some(Services::default()),
+        readings: Some(Default::default()),
         ports: Some(Vec::new()),
         ..Host::default()
     }

@@ -15,7 +15,7 @@ use super::{
     coverage, maps, moment, table, timeline, toolchain,
     unit::{Unit, place},
 };
-use crate::render::{findings, reading};
+use crate::render::{findings, host, reading};
 
 /// `remarks` follow the faults.
 pub(super) fn article(report: &Report, remarks: &Markup) -> Markup {
@@ -30,6 +30,7 @@ pub(super) fn article(report: &Report, remarks: &Markup) -> Markup {
             @for fault in &report.faults { (self::fault(report, fault)) }
             (remarks)
             (gpus(report))
+            @for part in host::tables(report) { (cells(&part)) }
             (coverage::matrix(&units))
             (timeline::section(&units))
             .columns { (maps::sweep(&units)) (maps::sms(&units)) }
@@ -98,6 +99,12 @@ fn gpus(report: &Report) -> Markup {
     html! {
         @if !report.gpus.is_empty() { (table(&titles, &html! { @for gpu in &report.gpus { (row(gpu)) } })) }
     }
+}
+
+fn cells(part: &host::Table) -> Markup {
+    let rows =
+        html! { @for row in &part.rows { tr { @for cell in row { td { (one_line(cell)) } } } } };
+    table(part.titles, &rows)
 }
 
 /// What a vendor needs to see each failure again.

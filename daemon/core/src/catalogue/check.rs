@@ -124,8 +124,41 @@ checks! {
         "an InfiniBand port is down",
         "Whether each InfiniBand port that has been up still is.";
     NetworkPorts = "network-ports", None,
-        "a network port is down, slow or unsteady",
-        "Looks for RoCE ports that have gone down, and for ports that are slow or keep going down.";
+        "a network port is down",
+        "Whether as many ports are up as network.expected-ports says, and each RoCE port that has been up still is.";
+    PortRate = "port-rate", None,
+        "a network port is slow",
+        "Holds each port's rate to network.expected-rate-gbps, to its own past and to its siblings.";
+    PortFlaps = "port-flaps", None,
+        "a network port keeps going down",
+        "Counts how often each port has lost its link.";
+    PortErrors = "port-errors", None,
+        "a network port has errors on its link" | "a network port counts errors",
+        "Watches the rates of each port's error counters.";
+    AdapterPcie = "adapter-pcie", None,
+        "a network adapter has a narrow or slow PCIe link",
+        "Whether each network adapter's PCIe link has all its lanes and its full speed.";
+    Gpudirect = "gpudirect", None,
+        "GPUDirect RDMA is off or slow",
+        "Whether adapters can reach GPU memory, through nvidia-peermem or dma-buf, and ACS is off on bare metal.";
+    CpuCount = "cpu-count", None,
+        "the node has too few CPUs",
+        "Counts the online CPUs against host.expected-cpus, or against the most that the node has had.";
+    CpuThrottling = "cpu-throttling", None,
+        "the CPUs slow down for heat",
+        "Watches how often the CPUs are throttled for heat.";
+    HostMemory = "host-memory", None,
+        "the node has too little memory",
+        "Holds the host's memory to host.expected-memory-gib, and to the most that the node has had.";
+    HostMemoryErrors = "host-memory-errors", None,
+        "the host's memory has errors that ECC could not correct" | "the host's memory has errors",
+        "Watches the errors that EDAC counts in the host's memory, and the pages that the kernel has given up.";
+    Nvme = "nvme", None,
+        "an NVMe drive is in trouble",
+        "Reads the critical warnings in the SMART log of each local NVMe drive.";
+    Mounts = "mounts", None,
+        "a file system that jobs need is absent or read-only" | "a file system that jobs need is full or stuck",
+        "Whether each of host.mounts is mounted, writable, answering and not full.";
     EccMode = "ecc-mode", None,
         "the GPU has the wrong ECC mode" | "the GPU has ECC off, or a change of ECC mode pending",
         "Whether ECC is on, or as monitor.expect-ecc says.";
@@ -147,6 +180,14 @@ impl CheckName {
     /// Whether no GPU can be tested while it fails.
     pub(crate) fn stops_cuda(self) -> bool {
         matches!(self, Self::Cuda | Self::FabricManager)
+    }
+
+    pub(crate) fn is_about_ports(self) -> bool {
+        use CheckName::*;
+        matches!(
+            self,
+            Infiniband | NetworkPorts | PortRate | PortFlaps | PortErrors | AdapterPcie
+        )
     }
 }
 

@@ -31,6 +31,7 @@ const CHECKS_IN_ORDER: &[CheckName] = {
         Cuda,
         EccUncorrected,
         Headless,
+        Infiniband,
     ]
 };
 
@@ -117,6 +118,7 @@ fn explains((causes_role, cause): (Role, &Fault), (role, effect): (Role, &Fault)
             (Gpu, GpuCount)
             | (Driver | DriverVersion, FabricManager | Cuda)
             | (FabricManager, Nvlink | Fabric)
+            | (Infiniband, NetworkPorts)
             | (DeviceNodes | FabricManager | Fabric, Cuda) => true,
             (Gpu, Driver | Cuda) => pair.effect_is_unexplained(),
             (Gpu, Nvlink | NvlinkErrors | Fabric) => pair.is_soon_after(),

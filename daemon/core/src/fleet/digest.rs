@@ -11,6 +11,7 @@ use crate::{
     catalogue::Test,
     finding::{Outcome, Subject},
     gpu::Readings,
+    network::{PcieLink, PortState},
     pci::PciAddress,
     report::Verdict,
     text::{one_line, shorten},
@@ -29,6 +30,8 @@ pub struct Digest {
     pub(super) reason: String,
     pub(super) driver: Option<String>,
     pub(super) cards: Vec<Card>,
+    pub(super) ports: Option<Vec<PortDigest>>,
+    pub(super) host: HostDigest,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -47,6 +50,35 @@ pub(super) struct Card {
     /// `repairs` in the oldest report of this card.
     #[serde(skip)]
     pub first_repairs: Option<u64>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct PortDigest {
+    adapter: String,
+    number: u32,
+    pub state: PortState,
+    pub rate_gbps: Option<u32>,
+    pub pcie: Option<PcieLink>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub(super) struct HostDigest {
+    pub cpus: Option<u32>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl PortDigest {
+    /// Nearly all adapters have one port.
+    pub(super) fn name(&self) -> String {
+        match self.number {
+            1 => one_line(&self.adapter),
+            number => format!("{}/{number}", one_line(&self.adapter)),
+        }
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.state == PortState::Active
+    }
 }
 
 /// A test that has a rate, and did work on a whole GPU.
@@ -73,6 +105,8 @@ struct Written {
     versions: BTreeMap<String, String>,
     #[serde(default)]
     gpus: Vec<Card>,
+    ports: Option<Vec<PortDigest>>,
+    host: Option<HostDigest>,
     #[serde(default)]
     tests: Vec<WrittenTest>,
 }
@@ -122,6 +156,8 @@ impl From<Written> for Digest {
             reason: written.reason,
             driver: written.versions.remove(crate::versions::MODULE),
             cards: written.gpus,
+            ports: written.ports,
+            host: written.host.unwrap_or_default(),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod cohort;
 mod digest;
 pub mod hostlist;
+mod hosts;
 mod machines;
 mod namesakes;
 pub mod redact;
@@ -45,6 +46,9 @@ pub struct Finding {
     pub node: String,
     #[serde(flatten)]
     pub subject: Subject,
+    /// The network port that it is about, with whose name the detail starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<String>,
     pub detail: String,
 }
 
@@ -84,6 +88,7 @@ impl Finding {
             kind,
             node: node.node.clone(),
             subject: Subject::NODE,
+            port: None,
             detail: one_line(detail),
         }
     }
@@ -101,6 +106,7 @@ impl Comparison {
     pub fn of(digests: Vec<Digest>, expected: &[String], unreadable: Vec<Unreadable>) -> Self {
         let (nodes, mut findings) = merge(digests);
         findings.extend(nodes.iter().filter_map(verdict));
+        findings.extend(hosts::compare(&nodes));
         let mut models: BTreeMap<&str, Vec<Member<'_>>> = BTreeMap::new();
         for node in &nodes {
             for card in &node.cards {

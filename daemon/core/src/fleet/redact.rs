@@ -26,8 +26,11 @@ const AROUND_NAMES: [(&str, &str); 7] = [
     ("mend what `", "` reports"),
 ];
 const HOMES: [&str; 3] = ["/home/", "/users/", "/Users/"];
-/// How the messages of the GPU drivers and of the PCIe layer start.
-const DRIVERS: [&str; 8] = [
+/// How the messages of the GPU, adapter and drive drivers, of EDAC and of the PCIe layer start.
+const DRIVERS: [&str; 11] = [
+    "EDAC ",
+    "mlx5_core ",
+    "nvme nvme",
     "NVRM: ",
     "nvidia 0",
     "nvidia: ",

@@ -54,7 +54,10 @@ pub(super) fn odd(members: &[Member<'_>]) -> Vec<Finding> {
 }
 
 /// All but those with the commonest value. In a tie no value is the usual one, so all are given.
-fn minority<T>(setting: &str, values: impl Iterator<Item = (T, String)>) -> Vec<(T, String)> {
+pub(super) fn minority<T>(
+    setting: &str,
+    values: impl Iterator<Item = (T, String)>,
+) -> Vec<(T, String)> {
     let mut owners: BTreeMap<String, Vec<T>> = BTreeMap::new();
     for (owner, value) in values {
         owners.entry(value).or_default().push(owner);

@@ -41,6 +41,8 @@ pub(super) struct Entry {
     pub hint: String,
     #[serde(default)]
     echo: bool,
+    #[serde(default)]
+    host: bool,
 }
 
 /// The response to so many records in one incident.
@@ -85,9 +87,19 @@ fn messages() -> impl Iterator<Item = (Kind, &'static Entry)> {
     CATALOGUE.message.iter().map(named)
 }
 
-/// In the order in which they are tried.
+/// Those about GPUs, in the order in which they are tried.
 pub(super) fn patterns<'a>() -> impl Iterator<Item = (Kind, &'a Pattern)> {
-    messages().flat_map(|(name, entry)| entry.text.iter().map(move |pattern| (name, pattern)))
+    patterns_where(|entry| !entry.host)
+}
+
+/// Those about adapters and the host.
+pub(super) fn host_patterns<'a>() -> impl Iterator<Item = (Kind, &'a Pattern)> {
+    patterns_where(|entry| entry.host)
+}
+
+fn patterns_where<'a>(is_wanted: fn(&Entry) -> bool) -> impl Iterator<Item = (Kind, &'a Pattern)> {
+    let entries = messages().filter(move |(_, entry)| is_wanted(entry));
+    entries.flat_map(|(name, entry)| entry.text.iter().map(move |pattern| (name, pattern)))
 }
 
 /// The last character of the sentence of several lines that `message` starts, if it starts one.
@@ -133,6 +145,11 @@ pub(crate) fn names_a_fault(name: &str) -> bool {
 }
 
 impl Topic {
+    /// Whether it is about a network adapter or the host, and so about no GPU.
+    pub fn is_about_host(self) -> bool {
+        matches!(self.kind, Kind::Message(_)) && entry(self).is_some_and(|entry| entry.host)
+    }
+
     /// `xid79`, `off-bus`.
     pub(crate) fn fault_name(self) -> String {
         match (self.origin().code, entry(self)) {

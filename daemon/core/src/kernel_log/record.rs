@@ -1,4 +1,4 @@
-//! The kernel messages that concern GPUs.
+//! The kernel messages that concern GPUs, network adapters and the host.
 //!
 //! A user chooses a process's name: up to 15 bytes of anything, line ends included. So each
 //! message is known by its start, no message that starts with a process counts, and flags are read
@@ -38,18 +38,27 @@ impl Record {
         }
     }
 
-    /// The address of the switch or port that spoke, if it was not a GPU.
+    /// The address of the switch, port or adapter that spoke, if it was not a GPU.
     pub(super) fn relay(&self) -> Option<PciAddress> {
         self.pci
-            .filter(|_| self.on_port || self.topic.kind == Kind::Sxid)
+            .filter(|_| self.on_port || self.topic.kind == Kind::Sxid || self.topic.is_about_host())
     }
 }
 
 /// A cheap test that every message in the catalogue passes.
 pub(super) fn is_candidate(message: &str) -> bool {
-    [DRIVER, "nvidia", "pcieport "]
-        .iter()
-        .any(|start| message.starts_with(start))
+    [
+        DRIVER,
+        "nvidia",
+        "pcieport ",
+        "mlx5_core ",
+        "mce: ",
+        "[Hardware Error]: U",
+        "Memory failure: ",
+        "nvme nvme",
+    ]
+    .iter()
+    .any(|start| message.starts_with(start))
 }
 
 /// Whether `text` holds the words of one of the driver's errors, wherever in it.
@@ -58,9 +67,14 @@ pub(super) fn mentions_error(text: &str) -> bool {
     text.contains("Xid (") || (text.contains(DRIVER) && catalogue::patterns().any(is_mentioned))
 }
 
-/// The catalogue comes first, so that no pattern of the site's can hide one of its records.
+/// No pattern of the site's can hide a GPU's error. Of the host, the site knows best.
 pub(super) fn recognise(message: &str, settings: &Settings) -> Option<Record> {
-    built_in(message).or_else(|| by_text(message, settings.patterns()))
+    built_in(message).or_else(|| {
+        by_text(
+            message,
+            settings.patterns().chain(catalogue::host_patterns()),
+        )
+    })
 }
 
 pub(super) fn built_in(message: &str) -> Option<Record> {

@@ -345,7 +345,9 @@ fn is_unfounded(fault: &Fault, config: &Config) -> bool {
         Some(Expectation::Nvlinks) => config.monitor.expect_nvlinks.is_none(),
         Some(Expectation::Response) => !config.kernel_log.makes_drain(fault.name()),
         None => match fault.check() {
-            Some(check) => config.monitor.skip.contains(&check),
+            Some(check) => {
+                config.monitor.skip.contains(&check) || config.expected().is_silent_on(check)
+            }
             None => {
                 fault.source() == Source::Check
                     && is_removed_site_check(fault.name(), &config.monitor)

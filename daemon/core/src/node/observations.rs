@@ -43,7 +43,7 @@ impl State {
 
     pub(super) fn surveyed(&mut self, survey: &Survey) {
         if !self.poller.discards_answer() {
-            let (settings, expected) = (&self.config.monitor, self.config.node.expected_gpus);
+            let (settings, expected) = (&self.config.monitor, self.config.expected());
             let seen = self.rules.assess(survey, settings, expected, self.now);
             self.assessed(seen);
         }

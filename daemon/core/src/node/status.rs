@@ -36,6 +36,8 @@ impl State {
             drained_by: admission.drained_by,
             would_drain: self.config.node.observe_only && !self.faults.all().is_empty(),
             gpus: seen.gpus,
+            ports: seen.ports,
+            host: seen.host,
             checks: seen
                 .checks
                 .into_iter()

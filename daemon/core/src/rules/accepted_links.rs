@@ -12,12 +12,11 @@ use crate::{
 
 /// Whether `check` complains of a link that may be narrow or down on purpose.
 pub(crate) fn can_accept_link(check: &Check) -> bool {
-    use CheckName::{Infiniband, NetworkPorts, Nvlink, PcieSpeed, PcieWidth};
+    use CheckName::{Nvlink, PcieSpeed, PcieWidth};
     matches!(check.outcome, Outcome::Warn | Outcome::Fail)
-        && matches!(
-            check.entry(),
-            Some(PcieWidth | PcieSpeed | Nvlink | Infiniband | NetworkPorts)
-        )
+        && (check.entry()).is_some_and(|name| {
+            matches!(name, PcieWidth | PcieSpeed | Nvlink) || name.is_about_ports()
+        })
 }
 
 pub(super) fn accept(check: &Check, history: &mut History) {

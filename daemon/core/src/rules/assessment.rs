@@ -6,12 +6,17 @@ use crate::{
     catalogue::{CheckName, Part},
     finding::{Check, Outcome, Subject},
     gpu::{self, Gpu},
+    host::HostReadings,
+    network::Port,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Assessment {
     /// In PCI order, vanished cards included.
     pub gpus: Vec<Gpu>,
+    /// `None` where the survey could not read them.
+    pub ports: Option<Vec<Port>>,
+    pub host: Option<HostReadings>,
     /// All checks, causes before their effects; a slow one that this survey left out repeats its
     /// last result.
     pub checks: Vec<Check>,

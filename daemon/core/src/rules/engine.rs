@@ -3,24 +3,26 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Assessment, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
+    Assessment, Expected, Inventory, InventoryCard, Occasion, Settings, Survey, SurveyRequest,
     accepted_links,
     answering_gpu::AnsweringGpu,
     census::{Census, Slot},
     cuda, device_nodes, driver, fabric,
     findings::{Debounce, Finding, Findings, Onsets, RETRY, Streaks},
-    headless,
+    gpudirect, headless,
+    host::HostHistory,
     inventory::{Cards, Counters},
     memory_errors, modes, nvlink, pcie,
-    ports::KnownPorts,
+    ports::{self, KnownPorts},
     site,
-    survey::{CudaDevice, CudaProbe, GpuSurvey, Port, Reading, SiteAnswer},
+    survey::{CudaDevice, CudaProbe, GpuSurvey, Reading, SiteAnswer},
     thermal,
     versions::Versions,
 };
 use crate::catalogue::CheckName;
 use crate::{
     finding::{Check, Subject},
+    network::{Port, Purpose},
     pci::PciAddress,
     stored::{RulesBootRecord, RulesRecord, SiteRunRecord},
     time::{Moment, Period},
@@ -36,6 +38,7 @@ const TOOLKIT_INTERVAL: Period = Period::minutes(10);
 pub struct RuleEngine {
     cards: Cards,
     ports: KnownPorts,
+    host: HostHistory,
     versions: Versions,
     streaks: Streaks,
     boot: Boot,
@@ -50,6 +53,7 @@ struct Boot {
     cuda_passed: Option<Duration>,
     inforom_read: Option<Duration>,
     toolkits_read: Option<Duration>,
+    adapters: BTreeMap<PciAddress, Purpose>,
     site_checks: BTreeMap<String, SiteRun>,
     onsets: Onsets,
 }
@@ -83,6 +87,7 @@ impl RuleEngine {
                 .filter(|_| routine && !due(boot.cuda_passed, CUDA_INTERVAL))
                 .map(|probe| probe.fingerprint),
             installed_stamp: self.versions.installed_stamp.clone().filter(|_| routine),
+            adapters: boot.adapters.clone(),
             inforom: occasion != Occasion::Brief && due(boot.inforom_read, INFOROM_INTERVAL),
             toolkits: match occasion {
                 Occasion::Poll => due(boot.toolkits_read, TOOLKIT_INTERVAL),
@@ -97,10 +102,12 @@ impl RuleEngine {
         &mut self,
         survey: &Survey,
         settings: &Settings,
-        expected_gpus: Option<u32>,
+        expected: Expected<'_>,
         now: Moment,
     ) -> Assessment {
-        self.remember(survey, settings, now);
+        self.remember(survey, settings, expected, now);
+        let ports =
+            (survey.host.ports.as_ref()).map(|ports| self.ports.listed(ports, expected.network));
         let census = Census::take(survey, &self.cards);
         for known in self.cards.0.iter_mut().filter(|known| !known.superseded) {
             match census.0.get(&known.card.pci) {
@@ -112,8 +119,8 @@ impl RuleEngine {
         let mut streaks = std::mem::take(&mut self.streaks);
         let mut onsets = std::mem::take(&mut self.boot.onsets);
         let mut findings = Findings::new(&mut streaks, &mut onsets, settings, survey.occasion, now);
-        census.judge(survey, &self.cards, expected_gpus, &mut findings);
-        let cpu_node = expected_gpus == Some(0) && census.answering().next().is_none();
+        census.judge(survey, &self.cards, expected.gpus, &mut findings);
+        let cpu_node = expected.gpus == Some(0) && census.answering().next().is_none();
         let needs_driver = census.needs_driver() && !cpu_node;
         if cpu_node {
             excuse_driver(&mut findings);
@@ -121,7 +128,13 @@ impl RuleEngine {
             self.judge_driver(survey, &census, now, &mut findings);
         }
         self.judge_gpus(survey, &census, settings, now, &mut findings);
-        self.judge_host(survey, needs_driver, &mut findings);
+        self.judge_host(
+            survey,
+            ports.as_deref(),
+            expected,
+            needs_driver,
+            &mut findings,
+        );
 
         let Findings {
             mut checks,
@@ -134,6 +147,8 @@ impl RuleEngine {
         checks.extend(site_checks.map(|(name, run)| site::judge(name, &run.command, &run.answer)));
         Assessment {
             gpus: census.gpus(survey, &self.cards),
+            ports,
+            host: survey.host.readings.clone(),
             checks,
             versions: self.versions.all(),
             driver_answers: census.answering().next().is_some() && survey.driver.trouble.is_none(),
@@ -154,15 +169,16 @@ impl RuleEngine {
         }
     }
 
-    /// Takes the node's cards as they are, and gives those that have gone.
+    /// Takes the node's cards, CPUs and memory as they are, and gives the cards that have gone.
     pub fn accept_inventory(&mut self) -> Vec<Subject> {
+        self.host.accept();
         self.cards.accept()
     }
 
     /// Holds the link that `check` is about to what the next survey shows.
     pub(crate) fn accept_link(&mut self, check: &Check) {
-        if let Some(CheckName::Infiniband | CheckName::NetworkPorts) = check.entry() {
-            self.ports.accept();
+        if let Some(name) = check.entry() {
+            self.ports.accept(name);
         }
         let cards = self.cards.0.iter_mut();
         for known in cards.filter(|known| known.card.subject() == check.subject) {
@@ -191,6 +207,7 @@ impl RuleEngine {
         Self {
             cards: Cards(record.cards.into_iter().map(Into::into).collect()),
             ports: KnownPorts(record.ports),
+            host: HostHistory(record.host),
             versions: record.versions.into(),
             streaks: record.streaks,
             boot: Boot {
@@ -207,6 +224,7 @@ impl RuleEngine {
         let Self {
             cards,
             ports,
+            host,
             versions,
             streaks,
             boot,
@@ -231,6 +249,7 @@ impl RuleEngine {
         RulesRecord {
             cards: cards.0.into_iter().map(Into::into).collect(),
             ports: ports.0,
+            host: host.0,
             versions: versions.into(),
             streaks,
             boot: RulesBootRecord {
@@ -242,7 +261,13 @@ impl RuleEngine {
         }
     }
 
-    fn remember(&mut self, survey: &Survey, settings: &Settings, now: Moment) {
+    fn remember(
+        &mut self,
+        survey: &Survey,
+        settings: &Settings,
+        expected: Expected<'_>,
+        now: Moment,
+    ) {
         if self.boot.id != survey.boot_id {
             self.boot = Boot {
                 id: survey.boot_id.clone(),
@@ -252,9 +277,12 @@ impl RuleEngine {
                 known.history.this_boot = Counters::default();
             }
             self.ports.forget_last_boot();
+            self.host.forget_last_boot();
         }
         if let Some(ports) = &survey.host.ports {
-            self.ports.remember(ports, now.uptime);
+            let is_booting = now.uptime < settings.settle_time.0;
+            self.ports
+                .remember(ports, expected.network, now.uptime, is_booting);
         }
         self.versions.update(survey);
         self.boot.remember(survey, settings, now.uptime);
@@ -355,7 +383,14 @@ impl RuleEngine {
         }
     }
 
-    fn judge_host(&self, survey: &Survey, needs_driver: bool, findings: &mut Findings) {
+    fn judge_host(
+        &mut self,
+        survey: &Survey,
+        ports: Option<&[Port]>,
+        expected: Expected<'_>,
+        needs_driver: bool,
+        findings: &mut Findings,
+    ) {
         let (host, node) = (&survey.host, &Subject::NODE);
         if let Some(services) = host.services.as_ref().filter(|_| needs_driver) {
             findings.add(
@@ -364,19 +399,12 @@ impl RuleEngine {
                 headless::at_next_boot(services),
             );
         }
-        let of_ports = |rule: fn(&KnownPorts, &[Port]) -> Finding| match &host.ports {
-            Some(ports) => rule(&self.ports, ports),
-            None => Finding::Unknown(format!(
-                "cannot read the ports: {}",
-                host.trouble.as_deref().unwrap_or("no answer")
-            )),
-        };
-        let (up, quality) = (
-            of_ports(KnownPorts::infiniband),
-            of_ports(KnownPorts::quality),
-        );
-        findings.add_with(Debounce::Training, CheckName::Infiniband, node, up);
-        findings.add(CheckName::NetworkPorts, node, quality);
+        ports::judge(&self.ports, host, expected.network, findings);
+        if needs_driver {
+            let finding = gpudirect::judge(survey, ports.unwrap_or_default());
+            findings.add(CheckName::Gpudirect, node, finding);
+        }
+        self.host.judge(host, expected.host, findings);
         if !self.cards.0.is_empty() {
             findings.add(CheckName::Inventory, node, self.inventory_finding());
         }
@@ -406,6 +434,10 @@ impl Boot {
         }
         if survey.toolkits.is_some() {
             self.toolkits_read = Some(uptime);
+        }
+        if let Some(ports) = &survey.host.ports {
+            let purpose = |port: &Port| Some((port.pci?, port.purpose));
+            self.adapters = ports.iter().filter_map(purpose).collect();
         }
         let mut inforoms = survey
             .driver

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Occasion, Settings, survey::Reading};
+use super::{
+    Occasion, Settings,
+    survey::{Host, Reading},
+};
 use crate::catalogue::{CheckName, Remedy};
 use crate::{
     catalogue::{Profile, Selection},
@@ -32,6 +35,12 @@ impl Finding {
             Reading::RootOnly => Self::Skipped("only root may read it".into()),
             Reading::Failed(cause) => Self::Unknown(format!("cannot read it: {cause}")),
         }
+    }
+
+    /// For a part of `host` that its worker did not get to.
+    pub(super) fn unread(what: &str, host: &Host) -> Self {
+        let cause = host.trouble.as_deref().unwrap_or("no answer");
+        Self::Unknown(format!("cannot read {what}: {cause}"))
     }
 
     pub(super) fn into_check(self, name: &str, subject: Subject) -> Check {
@@ -83,11 +92,11 @@ pub(super) struct Findings<'a> {
     pub checks: Vec<Check>,
     pub settling: bool,
     pub retry_soon: bool,
+    pub uptime: Duration,
     streaks: &'a mut Streaks,
     onsets: &'a mut Onsets,
     skip: &'a [CheckName],
     interval: Duration,
-    uptime: Duration,
     needed: u32,
     booting: bool,
 }

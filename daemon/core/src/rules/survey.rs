@@ -10,7 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::Occasion;
 pub use super::devices::{DriverCard, DriverFiles};
 pub use crate::gpu::ComputeMode;
-use crate::{pci::PciAddress, time::Period};
+use crate::{
+    host::HostReadings,
+    network::{Port, Purpose},
+    pci::PciAddress,
+    time::Period,
+};
 
 /// What the next survey should look at.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +25,8 @@ pub struct SurveyRequest {
     pub cuda_passed_with: Option<u64>,
     /// The versions on disk are left out if their files' stamp is still this.
     pub installed_stamp: Option<String>,
+    /// The adapters whose purpose is known, and so need not be asked for it, which is slow.
+    pub adapters: BTreeMap<PciAddress, Purpose>,
     pub inforom: bool,
     pub toolkits: bool,
     pub site_checks: Vec<String>,
@@ -78,23 +85,23 @@ pub struct Host {
     pub bus: Option<Bus>,
     pub services: Option<Services>,
     pub installed: Option<Installed>,
+    pub readings: Option<HostReadings>,
     pub ports: Option<Vec<Port>>,
+    /// `None` where no port is up.
+    pub gpudirect: Option<Gpudirect>,
     /// Why parts are missing.
     pub trouble: Option<String>,
 }
 
-/// A port of an InfiniBand or RoCE adapter.
+/// What lies between the GPUs' memory and the network adapters.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Port {
-    /// Such as `mlx5_0`. It may change with any boot.
-    pub adapter: String,
-    pub number: String,
-    pub pci: Option<PciAddress>,
-    pub guid: Option<String>,
-    pub is_ethernet: bool,
-    pub is_active: bool,
-    pub gigabits: Option<u32>,
-    pub times_down: Option<u64>,
+pub struct Gpudirect {
+    pub has_peermem: bool,
+    /// Its major and minor version.
+    pub kernel: Option<(u32, u32)>,
+    /// The PCIe switch ports above a GPU or an adapter that have ACS on. Only root can see them.
+    pub acs_bridges: Vec<PciAddress>,
+    pub is_virtual_machine: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use crate::{
     finding::{Check, Subject},
     gpu,
     ledger::Job,
+    network::PcieLink,
     pci::PciAddress,
     run::TestResult,
 };
@@ -217,6 +218,7 @@ records! {
         pub cards: Vec<SlotRecord>,
         /// `None` until a port has been up.
         pub ports: Option<Vec<PortRecord>>,
+        pub host: HostRecord,
         pub versions: VersionsRecord,
         pub streaks: BTreeMap<String, u32>,
         pub boot: RulesBootRecord,
@@ -232,9 +234,38 @@ records! {
         pub guid: Option<String>,
         pub is_ethernet: bool,
         pub best_gigabits: Option<u32>,
-        /// A count, with the uptime at which it was read.
-        pub times_down: Option<(u64, Duration)>,
-        pub flapped_at: Option<Duration>,
+        pub best_pcie: Option<PcieLink>,
+        /// An operator has accepted the rate, even if siblings are faster.
+        pub rate_accepted: bool,
+        /// Or the adapter's link, even if card and slot allow more.
+        pub pcie_accepted: bool,
+        pub is_down: bool,
+        /// The last reading of that counter.
+        pub link_downed: Option<u64>,
+        /// By counter, in this boot.
+        pub tallies: BTreeMap<String, TallyRecord>,
+    }
+
+    /// Each field is a number, with the uptime at which it was read.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct TallyRecord {
+        /// The count at the start of the window.
+        pub earlier: Option<(u64, Duration)>,
+        /// The last rise that reached the limit.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub alarm: Option<(u64, Duration)>,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct HostRecord {
+        pub most_cpus: u32,
+        pub most_memory_bytes: u64,
+        pub throttles: TallyRecord,
+        pub corrected: TallyRecord,
+        /// `None` until EDAC has been read.
+        pub uncorrected: Option<u64>,
     }
 
     pub struct SlotRecord {

@@ -5,6 +5,7 @@
 
 mod archive;
 mod cards;
+mod host;
 mod limit;
 mod records;
 mod system;

@@ -19,7 +19,7 @@ use gpunode_core::{
 use rustix::fs::{Mode, OFlags};
 
 use super::{
-    Part,
+    Part, host,
     limit::{Asker, Question, USUAL},
 };
 use crate::{Context, Stop, os::command, platform::Platform};
@@ -90,6 +90,22 @@ pub(super) fn parts(asker: &Asker<'_>, scope: &Scope) -> Vec<Part> {
             holds: "the link and error counters of each card and its port",
             question: asker.ask(USUAL, move |context, _| {
                 Ok((pci_counters(&*context.platform, &addresses).into(), None))
+            }),
+            redact: str::to_owned,
+        },
+        Source {
+            name: "network.txt",
+            holds: "the firmware, link and counters of each network adapter",
+            question: asker.ask(USUAL, |context, _| {
+                Ok((host::adapters(&*context.platform).into(), None))
+            }),
+            redact: str::to_owned,
+        },
+        Source {
+            name: "host.txt",
+            holds: "the host's CPUs, memory, memory errors and NVMe drives",
+            question: asker.ask(USUAL, |context, _| {
+                Ok((host::parts(&*context.platform).into(), None))
             }),
             redact: str::to_owned,
         },

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use gpunode_core::kernel_log::{Batch, Kmsg, Reader, Settings};
+use gpunode_core::kernel_log::{Batch, Kmsg, Reader, Repeated, Settings};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Mode, OFlags},
@@ -19,7 +19,7 @@ use super::{
     lines::{CHUNK, Line, Lines},
     outbox::Outbox,
     owners::Owners,
-    topology::gpus_below,
+    topology::{gpus_below, is_virtual_function},
 };
 use crate::{Stop, platform::Platform};
 
@@ -218,6 +218,11 @@ impl Follower<'_> {
             catching_up: self.catching_up,
             ..self.outbox.take()
         };
+        // An adapter's virtual function fails whenever the job or the guest that has it says so.
+        batch.records.retain(|Repeated { record, .. }| {
+            let adapter = record.pci.filter(|_| record.topic.is_about_host());
+            !adapter.is_some_and(|pci| is_virtual_function(self.platform, pci))
+        });
         for repeated in &mut batch.records {
             if let (Some(port), true) = (repeated.record.pci, repeated.record.on_port) {
                 repeated.gpus_below = gpus_below(self.platform, port);

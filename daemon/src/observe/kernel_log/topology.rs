@@ -1,4 +1,4 @@
-//! Which GPUs sit below a PCIe port.
+//! Where the device that a record names sits on the bus.
 
 use std::{fs, path::Path};
 
@@ -22,6 +22,10 @@ pub(super) fn gpus_below(platform: &dyn Platform, port: PciAddress) -> Vec<PciAd
         .collect();
     gpus.sort();
     gpus
+}
+
+pub(super) fn is_virtual_function(platform: &dyn Platform, pci: PciAddress) -> bool {
+    (platform.path(&format!("/sys/bus/pci/devices/{pci}/physfn"))).exists()
 }
 
 fn is_gpu(device: &Path) -> bool {

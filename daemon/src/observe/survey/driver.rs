@@ -118,7 +118,8 @@ impl Task for ReadDriver {
 pub(super) fn driver_files(platform: &dyn Platform, root: &Path) -> DriverFiles {
     let drivers = root.join("proc/driver");
     let text = |path| files::text(drivers.join(path));
-    let Some(version) = files::version_in(&text("nvidia/version")) else {
+    let banner = text("nvidia/version");
+    let Some(version) = files::version_in(&banner) else {
         return DriverFiles::default();
     };
     let cards = cards(&drivers.join("nvidia/gpus"));
@@ -152,6 +153,7 @@ pub(super) fn driver_files(platform: &dyn Platform, root: &Path) -> DriverFiles 
     });
     DriverFiles {
         version: Some(version),
+        is_open_source: banner.contains("Open Kernel Module"),
         cards,
         nodes: nodes.collect(),
         links_expected: root.join("dev/char").is_dir(),

@@ -1,12 +1,16 @@
 //! Files in /proc and /sys, any of which may be gone by the time that it is read.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, str::FromStr};
 
 /// The file's text, trimmed; empty if it cannot be read.
 pub(crate) fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default())
         .trim()
         .to_owned()
+}
+
+pub(super) fn number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    text(path).parse().ok()
 }
 
 /// The names in a folder, sorted.

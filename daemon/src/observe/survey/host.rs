@@ -1,15 +1,19 @@
-//! What can be learnt without the NVIDIA driver: the bus, processes, systemd and network ports.
+//! What can be learnt without the NVIDIA driver: the bus, processes, systemd, ports and the host's parts.
 
 use std::{fs, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use gpunode_core::pci::PciAddress;
 use gpunode_core::rules::{
     Occasion, SurveyRequest,
-    survey::{Bus, Host, Installed, PciCard, Port, Process, Services},
+    survey::{Bus, Gpudirect, Host, Installed, PciCard, Process, Services},
+};
+use gpunode_core::{
+    host::{HostReadings, Listing, Mount},
+    network::Port,
+    pci::PciAddress,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{files, launch, ports, processes};
+use super::{cpus_and_memory, files, gpudirect, launch, mount_table, ports, processes, storage};
 use crate::{
     Context, Stop,
     os::command,
@@ -44,25 +48,48 @@ const DISPLAY_SERVERS: &[&str] = &[
 ];
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ReadHost(SurveyRequest);
+pub(super) struct ReadHost {
+    request: SurveyRequest,
+    mounts: Vec<String>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Update {
     Bus(Bus),
     Services(Services),
     Installed(Installed),
+    /// With a listing for each of the mounts.
+    Readings(HostReadings, Option<Vec<Listing>>),
     Ports(Vec<Port>),
+    Gpudirect(Gpudirect),
 }
 
 pub(super) fn read(context: &Context, request: &SurveyRequest, stop: &Stop) -> Host {
     let mut host = Host::default();
-    let (task, launch) = (ReadHost(request.clone()), launch("host", SILENCE));
+    let (mounts, mut listings) = (&context.config.host.mounts, None);
+    let questions = storage::ask(context, request.occasion);
+    let task = ReadHost {
+        request: request.clone(),
+        mounts: mounts.clone(),
+    };
+    let launch = launch("host", SILENCE);
     let ending = supervise(context, &task, &launch, stop, |update| match update {
         Update::Bus(bus) => host.bus = Some(bus),
         Update::Services(services) => host.services = Some(services),
         Update::Installed(installed) => host.installed = Some(installed),
+        Update::Readings(readings, listed) => (host.readings, listings) = (Some(readings), listed),
         Update::Ports(ports) => host.ports = Some(ports),
+        Update::Gpudirect(gpudirect) => host.gpudirect = Some(gpudirect),
     });
+    if let Some(readings) = &mut host.readings {
+        readings.drives = questions.drives();
+        readings.mounts = listings.map(|listings| {
+            let mounts = mounts.iter().zip(listings).zip(questions.mounts());
+            Vec::from_iter(
+                mounts.map(|((path, listing), reply)| Mount::new(path.clone(), listing, reply)),
+            )
+        });
+    }
     host.trouble = (ending != Ending::Finished).then(|| ending.to_string());
     host
 }
@@ -72,14 +99,25 @@ impl Task for ReadHost {
     type Update = Update;
 
     fn run(self, platform: &dyn Platform, link: &Link<Update>) {
-        link.send(&Update::Bus(bus(platform.root())));
+        let (request, bus) = (&self.request, bus(platform.root()));
+        link.send(&Update::Bus(bus.clone()));
         link.send(&Update::Services(services(platform)));
         let stamp = installed_stamp(platform);
         // `modinfo` unpacks the whole module, which is slow.
-        if self.0.occasion != Occasion::Brief && self.0.installed_stamp.as_ref() != Some(&stamp) {
+        if request.occasion != Occasion::Brief && request.installed_stamp.as_ref() != Some(&stamp) {
             link.send(&Update::Installed(installed(platform, stamp, &link.stop)));
         }
-        link.send(&Update::Ports(ports::read(platform)));
+        let listings = mount_table::listings(platform, &self.mounts);
+        link.send(&Update::Readings(cpus_and_memory::read(platform), listings));
+        // Last, since an adapter whose firmware hangs holds up its readings.
+        let ports = ports::read(platform, request);
+        let active = Vec::from_iter(ports.iter().filter(|port| port.is_active()));
+        if !active.is_empty() {
+            let adapters = active.iter().filter_map(|port| port.pci);
+            let endpoints = Vec::from_iter(adapters.chain(bus.gpus.into_keys()));
+            link.send(&Update::Gpudirect(gpudirect::read(platform, &endpoints)));
+        }
+        link.send(&Update::Ports(ports));
     }
 }
 

@@ -3,16 +3,20 @@
 //! The host, the driver, CUDA and the toolkits each have a worker and a lane of their own, so that
 //! one that hangs neither hides the others nor has them blamed.
 
+mod cpus_and_memory;
 mod cuda;
 pub mod devices;
 mod driver;
 pub(crate) mod files;
+mod gpudirect;
 mod holders;
 mod host;
+mod mount_table;
 pub(crate) mod nvml;
-mod ports;
+pub(crate) mod ports;
 pub(crate) mod processes;
 pub mod site;
+mod storage;
 mod toolkits;
 
 use std::{thread, time::Duration};
@@ -38,6 +42,8 @@ pub(crate) const TASKS: &[Entry] = &[
     Entry::of::<driver::ReadDriver>(),
     Entry::of::<cuda::ProbeCuda>(),
     Entry::of::<toolkits::ReadToolkits>(),
+    Entry::of::<storage::AskMount>(),
+    Entry::of::<storage::AskDrive>(),
     Entry::of::<holders::FindHolders>(),
 ];
 

@@ -1,45 +1,154 @@
 //! The ports of the InfiniBand and RoCE adapters, from sysfs.
 
-use std::path::Path;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
-use gpunode_core::{rules::survey::Port, text::leading_digits};
+use gpunode_core::{
+    network::{LinkLayer, PcieLink, Port, PortCounter, PortState, Purpose},
+    pci::PciAddress,
+    rules::{Occasion, SurveyRequest},
+    text::{leading_digits, one_line},
+};
 
 use super::files;
-use crate::platform::Platform;
+use crate::{os::threads::all_at_once, platform::Platform};
 
-pub(super) fn read(platform: &dyn Platform) -> Vec<Port> {
-    let adapters = platform.path("/sys/class/infiniband");
-    let mut ports = Vec::new();
-    for name in files::names(&adapters) {
-        let adapter = adapters.join(&name);
-        // Virtual functions come and go with the jobs that use them.
-        if !adapter.join("device/physfn").exists() {
-            let numbers = files::names(adapter.join("ports")).into_iter();
-            ports.extend(numbers.filter_map(|number| port(&adapter, &name, number)));
-        }
+pub(crate) const ADAPTERS: &str = "/sys/class/infiniband";
+/// How NVIDIA's fabric manager knows the adapters through which it manages NVSwitches.
+const NVLINK_MARK: &[u8] = b"SW_MNG";
+
+struct Adapter {
+    name: String,
+    folder: PathBuf,
+    pci: Option<PciAddress>,
+}
+
+/// The ports that are not the network's have only their identity.
+pub(super) fn read(platform: &dyn Platform, request: &SurveyRequest) -> Vec<Port> {
+    let adapters = files::names(platform.path(ADAPTERS))
+        .into_iter()
+        .map(|name| {
+            let folder = platform.path(ADAPTERS).join(&name);
+            let pci = files::link_name(folder.join("device")).and_then(|name| name.parse().ok());
+            Adapter { name, folder, pci }
+        });
+    let (functions, adapters): (Vec<_>, Vec<_>) =
+        adapters.partition(|adapter| adapter.folder.join("device/physfn").exists());
+    // Most of these files are questions to the adapter's firmware.
+    let mut ports = all_at_once(&adapters, |adapter| adapter.ports(platform, request)).concat();
+    for function in &functions {
+        ports.extend(function.identities(Purpose::VirtualFunction));
     }
     ports
 }
 
-fn port(adapter: &Path, name: &str, number: String) -> Option<Port> {
-    let read = |file| files::text(adapter.join("ports").join(&number).join(file));
-    let pci = files::link_name(adapter.join("device")).and_then(|name| name.parse().ok());
-    let is_ethernet = match read("link_layer").as_str() {
-        "InfiniBand" => false,
-        // RDMA in software has no device of its own.
-        "Ethernet" if pci.is_some() => true,
-        _ => return None,
+impl Adapter {
+    fn identities(&self, purpose: Purpose) -> impl Iterator<Item = Port> {
+        let numbers = files::names(self.folder.join("ports")).into_iter();
+        numbers.filter_map(move |number| {
+            Some(Port {
+                adapter: one_line(&self.name),
+                number: number.parse().ok()?,
+                pci: self.pci,
+                purpose,
+                ..Port::default()
+            })
+        })
+    }
+
+    fn ports(&self, platform: &dyn Platform, request: &SurveyRequest) -> Vec<Port> {
+        let known = self.pci.and_then(|pci| request.adapters.get(&pci).copied());
+        let purpose = known.unwrap_or_else(|| purpose(&self.folder));
+        let ports = self.identities(purpose);
+        // Reading the counters of NVLink's adapters floods the kernel log.
+        if !purpose.is_network() {
+            return ports.collect();
+        }
+        let with_counters = request.occasion != Occasion::Brief;
+        (ports.filter_map(|port| self.complete(port, platform, with_counters))).collect()
+    }
+
+    fn complete(&self, port: Port, platform: &dyn Platform, with_counters: bool) -> Option<Port> {
+        let folder = self.folder.join(format!("ports/{}", port.number));
+        let read = |file| files::text(folder.join(file));
+        let link_layer = match read("link_layer").as_str() {
+            "InfiniBand" => LinkLayer::Infiniband,
+            // RDMA in software has no device of its own.
+            "Ethernet" if self.pci.is_some() => LinkLayer::Ethernet,
+            _ => return None,
+        };
+        let state = match read("state").rsplit(' ').next() {
+            Some("ACTIVE") => PortState::Active,
+            Some("INIT" | "ARMED") => PortState::Init,
+            _ if read("phys_state").ends_with("Disabled") => PortState::Disabled,
+            _ => PortState::Down,
+        };
+        let given = |file| Some(one_line(&files::text(self.folder.join(file))));
+        let device = self.folder.join("device");
+        let limits = [device.clone(), device.join("..")].into_iter();
+        let mut port = Port {
+            // A hypervisor may leave it zero.
+            guid: given("node_guid").filter(|guid| guid.contains(|c| !matches!(c, '0' | ':'))),
+            model: given("board_id").filter(|model| !model.is_empty()),
+            link_layer,
+            state,
+            pcie: pcie_link(&device, "current"),
+            pcie_max: (limits.filter_map(|end| pcie_link(&end, "max")))
+                .reduce(|card, slot| card.combine(slot, u32::min)),
+            ..port
+        };
+        if port.is_active() {
+            port.rate_gbps = leading_digits(&read("rate")).0.parse().ok();
+            if with_counters {
+                port.counters = counters(platform, &folder, link_layer);
+            }
+        }
+        Some(port)
+    }
+}
+
+/// Of the adapter whose folder in sysfs is `adapter`. Only root can tell NVLink's from others.
+pub(crate) fn purpose(adapter: &Path) -> Purpose {
+    let is_marked = |data: Vec<u8>| memchr::memmem::find(&data, NVLINK_MARK).is_some();
+    if adapter.join("device/physfn").exists() {
+        Purpose::VirtualFunction
+    } else if fs::read(adapter.join("device/vpd")).is_ok_and(is_marked) {
+        Purpose::Nvlink
+    } else {
+        Purpose::Network
+    }
+}
+
+fn counters(platform: &dyn Platform, port: &Path, link_layer: LinkLayer) -> BTreeMap<String, u64> {
+    let read = |counter: &PortCounter| {
+        let file = port.join(counter.folder()).join(counter.word());
+        Some((counter.to_string(), files::number(file)?))
     };
-    let guid = files::text(adapter.join("node_guid"));
-    Some(Port {
-        adapter: name.to_owned(),
-        pci,
-        // A hypervisor may leave it zero.
-        guid: Some(guid).filter(|guid| guid.contains(|c| !matches!(c, '0' | ':'))),
-        is_ethernet,
-        is_active: read("state").ends_with("ACTIVE"),
-        gigabits: leading_digits(&read("rate")).0.parse().ok(),
-        times_down: read("counters/link_downed").parse().ok(),
-        number,
+    let mut counters = BTreeMap::from_iter(PortCounter::ALL.iter().filter_map(read));
+    // A RoCE port's lost links are counted by its Ethernet interface.
+    if link_layer == LinkLayer::Ethernet {
+        let interface = files::text(port.join("gid_attrs/ndevs/0"));
+        let file = platform.path(&format!("/sys/class/net/{interface}/carrier_down_count"));
+        counters
+            .extend(files::number(file).map(|count| (PortCounter::LinkDowned.to_string(), count)));
+    }
+    counters
+}
+
+/// `which` is `current` or `max`.
+fn pcie_link(device: &Path, which: &str) -> Option<PcieLink> {
+    const GIGATRANSFERS: [&str; 7] = ["2", "5", "8", "16", "32", "64", "128"];
+    let speed = files::text(device.join(format!("{which}_link_speed")));
+    let mut generations = (1..).zip(GIGATRANSFERS);
+    Some(PcieLink {
+        generation: generations
+            .find(|(_, known)| *known == leading_digits(&speed).0)?
+            .0,
+        // A function with no link of its own gives 0 or 255.
+        width: files::number(device.join(format!("{which}_link_width")))
+            .filter(|width| (1..=32).contains(width))?,
     })
 }

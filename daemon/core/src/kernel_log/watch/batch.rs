@@ -76,6 +76,7 @@ impl Repeated {
             _ if self.record.on_port => self.gpus_below.iter().copied().map(Some).collect(),
             // A switch serves every GPU, and no test runs on the switch itself.
             Kind::Sxid => vec![None],
+            _ if self.record.topic.is_about_host() => vec![None],
             _ => vec![self.record.pci],
         }
     }

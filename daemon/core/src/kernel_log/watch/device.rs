@@ -53,7 +53,8 @@ impl Device {
             &format!("before gpunode was installed: {told}"),
         );
         scene.once(Consequence::Poll);
-        if rating.blame != Blame::Info || rating.response > Response::Log {
+        let casts_doubt = rating.blame != Blame::Info || rating.response > Response::Log;
+        if casts_doubt && !repeated.record.topic.is_about_host() {
             scene.test(rating.part);
         }
     }
@@ -81,9 +82,11 @@ impl Device {
         }
         if rating.response >= Response::Warn {
             let storm = (rating.storm).map(|storm| format!(", {} times or more", storm.from));
+            let adapter = record.pci.filter(|_| record.topic.is_about_host());
             let detail = format!(
-                "{}: {}{}; next: {}",
+                "{}{}: {}{}; next: {}",
                 record.topic,
+                adapter.map_or(String::new(), |pci| format!(" at {pci}")),
                 rating.meaning,
                 storm.unwrap_or_default(),
                 rating.action()

@@ -131,6 +131,7 @@ pub fn gpu_path(minor: u32) -> String {
 pub struct DriverFiles {
     /// `None` if the module is not loaded.
     pub version: Option<String>,
+    pub is_open_source: bool,
     pub cards: BTreeMap<PciAddress, DriverCard>,
     pub nodes: Vec<NodeState>,
     /// Whether there is a /dev/char, which only machines with udev have.

@@ -2,6 +2,7 @@
 
 mod counters;
 mod debounce;
+mod host;
 mod links;
 mod ports;
 mod schedule;
@@ -14,7 +15,12 @@ use super::{
     *,
 };
 use crate::{
-    catalogue::CheckName, config::Config, finding::Outcome, pci::PciAddress, time::Moment,
+    catalogue::CheckName,
+    config::Config,
+    finding::Outcome,
+    network::{Port, PortCounter, PortState},
+    pci::PciAddress,
+    time::Moment,
 };
 
 const PCI: PciAddress = PciAddress {
@@ -44,6 +50,7 @@ impl Node {
                 switches: 0,
             }),
             services: Some(Services::default()),
+            readings: Some(Default::default()),
             ports: Some(Vec::new()),
             ..Host::default()
         };
@@ -89,7 +96,7 @@ impl Node {
         self.engine.assess(
             &self.survey,
             &self.config.monitor,
-            self.config.node.expected_gpus,
+            self.config.expected(),
             self.now,
         )
     }
@@ -123,13 +130,16 @@ impl Node {
 fn port(adapter: &str, bus: u8) -> Port {
     Port {
         adapter: adapter.into(),
-        number: "1".into(),
+        number: 1,
         pci: Some(PciAddress { bus, ..PCI }),
         guid: Some(format!("0c42:a103:00{bus:02x}:7e10")),
-        is_ethernet: false,
-        is_active: true,
-        gigabits: Some(400),
-        times_down: Some(0),
+        state: PortState::Active,
+        rate_gbps: Some(400),
+        counters: PortCounter::WORDS
+            .iter()
+            .map(|&word| (word.into(), 0))
+            .collect(),
+        ..Port::default()
     }
 }
 

@@ -3,6 +3,8 @@
 //! Samples carry no time stamp, which would make node_exporter drop the file, and labels carry no
 //! free text, which would start a new series with each rewording.
 
+mod host;
+
 use std::{collections::BTreeMap, fmt::Write};
 
 use jiff::Timestamp;
@@ -76,6 +78,12 @@ pub fn samples(report: &Report) -> Vec<Sample> {
     samples.concerns(report);
     for gpu in &report.gpus {
         samples.gpu(gpu);
+    }
+    for port in report.ports.iter().flatten() {
+        samples.port(port);
+    }
+    if let Some(host) = &report.host {
+        samples.host(host);
     }
     for pass in &report.last_passes {
         samples.last_pass(pass, report.generated);

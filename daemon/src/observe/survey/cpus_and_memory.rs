@@ -1,0 +1,82 @@
+//! How many CPUs and how much memory the host has, and what the kernel has counted against them.
+
+use std::{collections::BTreeSet, path::Path};
+
+use gpunode_core::{
+    host::{HostReadings, MemoryErrors},
+    text::one_line,
+};
+
+use super::files;
+use crate::platform::Platform;
+
+pub(super) fn read(platform: &dyn Platform) -> HostReadings {
+    let cpus = platform.path("/sys/devices/system/cpu");
+    let online = numbers_in(&files::text(cpus.join("online")));
+    let meminfo = files::text(platform.path("/proc/meminfo"));
+    let bytes = |key: &str| {
+        let line = meminfo.lines().find_map(|line| line.strip_prefix(key))?;
+        let kib: u64 = line.split_whitespace().next()?.parse().ok()?;
+        kib.checked_mul(1024)
+    };
+    HostReadings {
+        cpus: online.as_ref().map(|online| online.len() as u32),
+        cpu_throttles: online.and_then(|online| throttles(&cpus, &online)),
+        memory_bytes: bytes("MemTotal:"),
+        corrupted_bytes: bytes("HardwareCorrupted:"),
+        memory_errors: memory_errors(&platform.path("/sys/devices/system/edac/mc")),
+        ..HostReadings::default()
+    }
+}
+
+/// Reads `0-3,8`.
+fn numbers_in(list: &str) -> Option<Vec<u16>> {
+    let mut numbers = Vec::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        numbers.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
+    }
+    Some(numbers)
+}
+
+/// Each CPU shows its package's count as well as its core's.
+fn throttles(cpus: &Path, online: &[u16]) -> Option<u64> {
+    let (mut sum, mut packages) = (0_u64, BTreeSet::new());
+    for cpu in online {
+        let read = |file| files::number::<u64>(cpus.join(format!("cpu{cpu}/{file}")));
+        sum = sum.saturating_add(read("thermal_throttle/core_throttle_count")?);
+        if packages.insert(read("topology/physical_package_id")) {
+            sum = sum.saturating_add(read("thermal_throttle/package_throttle_count").unwrap_or(0));
+        }
+    }
+    Some(sum)
+}
+
+fn memory_errors(edac: &Path) -> Option<MemoryErrors> {
+    let count = |folder: &Path, file| files::number::<u32>(folder.join(file)).map(u64::from);
+    let (mut total, mut dimms) = (None::<MemoryErrors>, Vec::new());
+    for controller in files::names(edac).iter().map(|name| edac.join(name)) {
+        let Some(corrected) = count(&controller, "ce_count") else {
+            continue;
+        };
+        let uncorrected = count(&controller, "ue_count").unwrap_or(0);
+        let total = total.get_or_insert_default();
+        total.corrected += corrected;
+        total.uncorrected += uncorrected;
+        if corrected + uncorrected > 0 {
+            dimms.extend(
+                files::names(&controller)
+                    .iter()
+                    .map(|name| controller.join(name)),
+            );
+        }
+    }
+    let errors = |dimm: &Path| Some((count(dimm, "dimm_ue_count")?, count(dimm, "dimm_ce_count")?));
+    let dimms = dimms.iter().filter_map(|dimm| Some((errors(dimm)?, dimm)));
+    let worst = dimms.filter(|(errors, _)| *errors > (0, 0)).max();
+    let label = worst.map(|(_, dimm)| one_line(&files::text(dimm.join("dimm_label"))));
+    Some(MemoryErrors {
+        worst_dimm: label.filter(|label| !label.is_empty()),
+        ..total?
+    })
+}
