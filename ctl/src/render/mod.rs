@@ -2,6 +2,7 @@
 
 pub(crate) mod claims;
 pub(crate) mod comparison;
+pub(crate) mod fabric;
 pub(crate) mod findings;
 pub(crate) mod host;
 pub(crate) mod html;

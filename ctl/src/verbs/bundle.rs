@@ -53,7 +53,7 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
         time_limit: arguments.time_limit.map(|limit| limit.0),
     };
     let mut bundle = bundle::collect(&context, &request, &stop)?;
-    let page = html::page(None, std::slice::from_ref(&bundle.report), &[]);
+    let page = html::page(&[], None, std::slice::from_ref(&bundle.report), &[]);
     let page = Part::new(
         "report.html",
         "the node's latest tests, with charts",

@@ -1,5 +1,7 @@
 //! `diag`.
 
+mod fabric;
+
 use std::{path::PathBuf, thread, time::Duration};
 
 use anyhow::Result;
@@ -57,11 +59,13 @@ pub(crate) struct Arguments {
     /// Follow the daemon's latest diag and show its result
     #[arg(long, conflicts_with_all = ["what", "duration", "gpus", "seed", "cuda", "mpicc", "mpirun", "detach"])]
     attach: bool,
+    #[command(flatten)]
+    fabric: fabric::Arguments,
 }
 
 fn what_help() -> String {
     format!(
-        "Profiles ({}), single tests ({}), or a NAME from [tests.own.NAME] in the config",
+        "Profiles ({}), single tests ({}), a NAME from [tests.own.NAME] in the config, or fabric, which tests the network between nodes",
         Profile::WORDS.join(", "),
         Test::WORDS.join(", ")
     )
@@ -103,6 +107,12 @@ impl Arguments {
 
 pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let (context, config_trouble) = session.context_in_force()?;
+    if fabric::is_meant(arguments) {
+        return match config_trouble {
+            Some(error) => Err(error.into()),
+            None => fabric::run(arguments, &context, session),
+        };
+    }
     let request = arguments.request(&context.config.tests.own)?;
     let stop = stop_on_interrupt()?;
     let route = choose_route(arguments, &context, &request)?;

@@ -32,7 +32,7 @@ pub(crate) enum Verb {
     /// Run every passive check now; changes nothing and needs no daemon
     Check,
     /// Test the GPUs, through the daemon if one runs
-    Diag(diag::Arguments),
+    Diag(Box<diag::Arguments>),
     /// Take the node out of service
     Drain(service::Drain),
     /// Lift an operator's drain; faults still stand

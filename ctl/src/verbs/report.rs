@@ -20,7 +20,7 @@ use serde_json::json;
 use super::compare::input::Input;
 use crate::{
     Exit, Session,
-    render::{comparison, html},
+    render::{comparison, fabric, html},
     session::print_line,
 };
 
@@ -41,17 +41,18 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     let out = &arguments.html;
     let file = PageFile::new(out)?;
     let spool = Mutex::new(Spool::new().context("cannot make a temporary file")?);
-    let found = arguments.input.compare(&|digest, json| {
+    let (found, fabrics) = arguments.input.compare(&|digest, json| {
         (spool.lock().unwrap_or_else(PoisonError::into_inner)).add(digest, json);
     })?;
-    if found.nodes == 0 {
+    if found.nodes == 0 && fabrics.is_empty() {
         session.show(&found, || comparison::text(&found))?;
         return Ok(Exit::Unknown);
     }
 
     let spool = spool.into_inner().unwrap_or_else(PoisonError::into_inner);
     let (reports, notes) = in_full(&found, &spool);
-    file.write(&html::page(Some(&found), &reports, &notes))?;
+    let of_nodes = Some(&found).filter(|found| found.nodes > 0);
+    file.write(&html::page(&fabrics, of_nodes, &reports, &notes))?;
     if file.is_standard_output() {
         return Ok(Exit::Done);
     }
@@ -60,8 +61,9 @@ pub(crate) fn run(arguments: &Arguments, session: &Session) -> Result<Exit> {
     session.show(&outcome, || {
         let unreadable = (found.unreadable.iter())
             .map(|input| format!("unreadable: {}: {}\n", input.source, input.problem));
-        let subject = match &reports[..] {
-            [only] if found.nodes == 1 && found.missing.is_empty() => {
+        let subject = match (&fabrics[..], &reports[..]) {
+            ([first, ..], _) => fabric::headline(first),
+            (_, [only]) if found.nodes == 1 && found.missing.is_empty() => {
                 format!("{} is {}", one_line(&only.node), only.verdict)
             }
             _ => comparison::headline(&found),

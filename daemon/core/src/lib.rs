@@ -15,6 +15,7 @@ pub mod catalogue;
 pub mod collective;
 pub mod config;
 pub mod evidence;
+pub mod fabric;
 pub mod faults;
 pub mod finding;
 pub mod fleet;

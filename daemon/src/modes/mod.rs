@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub(crate) mod daemon;
+pub mod fabric;
 pub mod hook;
 pub mod standalone;
 pub mod worker;

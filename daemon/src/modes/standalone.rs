@@ -140,7 +140,7 @@ fn run_tests(
 }
 
 /// The addresses of the GPUs that this process's batch job was given; none if nothing says.
-fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
+pub(super) fn gpus_of_batch_job(gpus: &[Gpu]) -> Result<Vec<String>, Refusal> {
     // Where no GPU answers, the report of the checks says more than a refusal would.
     let applies = claims::own_batch_job().is_some() && gpus.iter().any(|gpu| gpu.present);
     let devices = std::env::var("CUDA_VISIBLE_DEVICES").ok();

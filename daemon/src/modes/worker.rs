@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use super::fabric;
 use crate::{
     observe::survey,
     platform::Platform,
@@ -19,6 +20,7 @@ pub fn serve_if_worker(platform: &dyn Platform) -> Option<ExitCode> {
             nccl::TASKS,
             host::TASKS,
             rdma::TASKS,
+            fabric::TASKS,
             own::TASKS,
             toolchain::TASKS,
         ],

@@ -16,13 +16,13 @@ const TOOLKITS: &[&str] = &[
 
 /// What the supervisor knows. Only a worker looks at the folders, which may be on a stuck mount.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct LibraryDirs {
+pub(crate) struct LibraryDirs {
     configured: Option<PathBuf>,
     cuda_home: Option<PathBuf>,
 }
 
 impl LibraryDirs {
-    pub(super) fn after(configured: Option<&PathBuf>) -> Self {
+    pub(crate) fn after(configured: Option<&PathBuf>) -> Self {
         Self {
             configured: configured.cloned(),
             cuda_home: std::env::var("CUDA_HOME").ok().map(Into::into),
@@ -30,7 +30,7 @@ impl LibraryDirs {
     }
 
     /// In order of preference. The empty path stands for the loader's own search.
-    pub(super) fn list(&self, platform: &dyn Platform) -> Vec<PathBuf> {
+    pub(crate) fn list(&self, platform: &dyn Platform) -> Vec<PathBuf> {
         let toolkits = TOOLKITS
             .iter()
             .filter_map(|pattern| glob::glob(platform.path(pattern).to_str()?).ok())

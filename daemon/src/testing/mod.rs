@@ -1,7 +1,7 @@
 //! Runs tests on GPUs that no batch job has claimed.
 
 pub(crate) mod host;
-mod library_dirs;
+pub(crate) mod library_dirs;
 pub mod nccl;
 mod node_test;
 pub(crate) mod own;

@@ -34,7 +34,7 @@ const LOOKS: [&str; 3] = ["gpunodectl status", "gpunodectl events", "sinfo"];
 /// What differs from run to run, and what stands for it.
 const VARYING: [(&str, &str); 6] = [
     (r"\d{4}-\d\d-\d\d[ T]", ""),
-    (r"(\s)\d\d:\d\d(:\d\d)?Z?", "${1}TIME"),
+    (r"([\s(])\d\d:\d\d(:\d\d)?Z?", "${1}TIME"),
     (r"\b[\d.]+\s+(s|min|h|d)\b", "SPAN"),
     (
         r"\b[\d.]+\s*(\w?B/s|TFLOP/s|million|billion|% of peak)",

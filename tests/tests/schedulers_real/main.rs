@@ -9,6 +9,8 @@ mod host;
 mod htcondor;
 #[path = "../hooks/load.rs"]
 mod load;
+#[path = "../fabric/nodes.rs"]
+mod nodes;
 #[path = "../rig/mod.rs"]
 mod rig;
 #[path = "../manual/scenes.rs"]
@@ -16,6 +18,7 @@ mod scenes;
 mod slurm;
 mod slurm_boot;
 mod slurm_cluster;
+mod slurm_fabric;
 mod slurm_guides;
 mod slurm_jobs;
 mod slurm_ownership;

@@ -10,7 +10,7 @@ use crate::{
     load::wait_until,
 };
 
-const SITE: &str = "ClusterName=rig
+pub(crate) const SITE: &str = "ClusterName=rig
 SlurmctldHost=rig-host(127.0.0.1)
 SlurmUser=root
 StateSaveLocation=/var/lib/slurm/slurmctld
@@ -36,6 +36,23 @@ echo \"$1 $2\" >>/var/log/slurm/calls
 exec /usr/bin/scontrol \"$@\"
 ";
 
+/// All that Slurm needs besides slurm.conf.
+pub(crate) fn set_up_daemons(gpus: usize) {
+    // 22.05 always loads a cgroup plugin. Neither setting makes a cgroup.
+    output_of(&format!(
+        "set -e; cd /etc/slurm
+        for gpu in $(seq 0 {last}); do
+            mknod /dev/nvidia$gpu c 1 3
+            echo Name=gpu File=/dev/nvidia$gpu
+        done >gres.conf
+        case $(slurmd -V) in *' 22.'*) plugin=cgroup/v1 ;; *) plugin=disabled ;; esac
+        echo CgroupPlugin=$plugin >cgroup.conf
+        install -d -o munge /run/munge
+        setpriv --reuid=munge --regid=munge --clear-groups munged --force",
+        last = gpus - 1
+    ));
+}
+
 pub(crate) struct Cluster(Host);
 
 impl Deref for Cluster {
@@ -58,19 +75,7 @@ impl Cluster {
         let node = "NodeName=gn017 NodeHostname=rig-host NodeAddr=127.0.0.1 RealMemory=500";
         let conf = format!("{SITE}{ours}{node} CPUs={gpus} Gres=gpu:{gpus}\n{slurm_conf}\n");
         fs::write("/etc/slurm/slurm.conf", conf).unwrap();
-        // 22.05 always loads a cgroup plugin. Neither setting makes a cgroup.
-        output_of(&format!(
-            "set -e; cd /etc/slurm
-            for gpu in $(seq 0 {last}); do
-                mknod /dev/nvidia$gpu c 1 3
-                echo Name=gpu File=/dev/nvidia$gpu
-            done >gres.conf
-            case $(slurmd -V) in *' 22.'*) plugin=cgroup/v1 ;; *) plugin=disabled ;; esac
-            echo CgroupPlugin=$plugin >cgroup.conf
-            install -d -o munge /run/munge
-            setpriv --reuid=munge --regid=munge --clear-groups munged --force",
-            last = gpus - 1
-        ));
+        set_up_daemons(gpus);
         Self(host)
     }
 

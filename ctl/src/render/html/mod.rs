@@ -3,7 +3,9 @@
 //! maud escapes every string, and `one_line` takes out the marks that would reorder a line.
 
 mod coverage;
+mod fabric;
 mod fleet;
+mod heat_map;
 mod maps;
 mod node;
 mod plot;
@@ -13,8 +15,8 @@ mod toolchain;
 mod unit;
 
 use gpunode_core::{
-    catalogue::Test, finding::Outcome, fleet::Comparison, report::Report, summary::Summary,
-    text::one_line,
+    catalogue::Test, fabric::FabricReport, finding::Outcome, fleet::Comparison, report::Report,
+    summary::Summary, text::one_line,
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -23,17 +25,26 @@ use super::comparison;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// `reports` are the nodes to show in full, and `notes` say which are not.
-pub(crate) fn page(found: Option<&Comparison>, reports: &[Report], notes: &[String]) -> String {
+pub(crate) fn page(
+    fabrics: &[FabricReport],
+    found: Option<&Comparison>,
+    reports: &[Report],
+    notes: &[String],
+) -> String {
     let fleet =
         found.filter(|found| found.nodes > 1 || !found.missing.is_empty() || reports.is_empty());
     let names = Vec::from_iter(reports.iter().map(|report| one_line(&report.node)));
-    let title = fleet.map_or_else(|| names.join(", "), comparison::headline);
+    let title = match fabrics {
+        [first, ..] => super::fabric::headline(first),
+        [] => fleet.map_or_else(|| names.join(", "), comparison::headline),
+    };
     let remarks = |report: &Report| {
         html! {
             @if let Some(found) = found { (fleet::of_node(found, report, fleet.is_none())) }
         }
     };
     let body = html! {
+        @for fabric in fabrics { (fabric::article(fabric)) }
         @if let Some(found) = fleet { (fleet::overview(found)) }
         @for note in notes { p.note { (one_line(note)) } }
         @for report in reports { (node::article(report, &remarks(report))) }

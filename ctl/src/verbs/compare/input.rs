@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::Result;
 use gpunode_core::{
+    fabric::FabricReport,
     fleet::{Comparison, Digest, Unreadable, hostlist},
     report::SCHEMA,
     text::{one_line, shorten},
@@ -35,7 +36,12 @@ pub(crate) struct Input {
 
 /// Is shown each readable report, with its JSON.
 type Observer<'a> = &'a (dyn Fn(&Digest, &str) + Sync);
-type Parsed = Result<Digest, Unreadable>;
+
+enum Parsed {
+    Node(Digest),
+    Fabric(Box<FabricReport>),
+    Unreadable(Unreadable),
+}
 
 enum Item {
     Piece { source: String, piece: Piece },
@@ -43,7 +49,8 @@ enum Item {
 }
 
 impl Input {
-    pub(crate) fn compare(&self, observe: Observer<'_>) -> Result<Comparison> {
+    /// Also gives the reports of `diag fabric`, which are no single node's.
+    pub(crate) fn compare(&self, observe: Observer<'_>) -> Result<(Comparison, Vec<FabricReport>)> {
         let expected = match self.expect.is_empty() {
             true => Vec::new(),
             false => hostlist::expand(&self.expect.join(","))
@@ -53,14 +60,15 @@ impl Input {
             let hint = "name files of reports, or pipe them in: clush -a gpunodectl status --json | gpunodectl compare";
             return Err(Exit::Usage.because(hint));
         }
-        let (mut digests, mut unreadable) = (Vec::new(), Vec::new());
+        let (mut digests, mut fabrics, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         for parsed in self.parse_all(observe) {
             match parsed {
-                Ok(digest) => digests.push(digest),
-                Err(problem) => unreadable.push(problem),
+                Parsed::Node(digest) => digests.push(digest),
+                Parsed::Fabric(report) => fabrics.push(*report),
+                Parsed::Unreadable(problem) => unreadable.push(problem),
             }
         }
-        Ok(Comparison::of(digests, &expected, unreadable))
+        Ok((Comparison::of(digests, &expected, unreadable), fabrics))
     }
 
     /// In the order of the input.
@@ -170,7 +178,7 @@ impl Item {
     fn parse(self, observe: Observer<'_>) -> Vec<Parsed> {
         let (source, Piece { label, line, text }) = match self {
             Self::Piece { source, piece } => (source, piece),
-            Self::Unreadable(problem) => return vec![Err(problem)],
+            Self::Unreadable(problem) => return vec![Parsed::Unreadable(problem)],
         };
         let source = match label.is_empty() {
             true => format!("{source}, line {line}"),
@@ -185,24 +193,36 @@ impl Item {
             if rest.is_empty() {
                 return parsed;
             }
-            let (digest, length) = first_report(rest);
-            if let Ok(digest) = &digest {
+            let (report, length) = first_report(rest);
+            if let Ok(Parsed::Node(digest)) = &report {
                 observe(digest, &rest[..length]);
             }
-            parsed.push(digest.map_err(|problem| unreadable(&source, &problem)));
+            parsed.push(
+                report.unwrap_or_else(|problem| Parsed::Unreadable(unreadable(&source, &problem))),
+            );
             rest = &rest[length..];
         }
     }
 }
 
 /// The report that `text` starts with, and the distance to the next.
-fn first_report(text: &str) -> (Result<Digest, String>, usize) {
+fn first_report(text: &str) -> (Result<Parsed, String>, usize) {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Digest>();
     let error = match stream.next() {
-        Some(Ok(digest)) if digest.schema <= SCHEMA => return (Ok(digest), stream.byte_offset()),
+        Some(Ok(digest)) if digest.schema <= SCHEMA => {
+            return (Ok(Parsed::Node(digest)), stream.byte_offset());
+        }
         Some(Err(error)) => Some(error),
         _ => None,
     };
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<FabricReport>();
+    if let Some(report) = stream
+        .next()
+        .and_then(Result::ok)
+        .filter(|report| report.schema <= SCHEMA)
+    {
+        return (Ok(Parsed::Fabric(Box::new(report))), stream.byte_offset());
+    }
     // A report that was cut short has no line end, so the next can follow at once.
     let mut starts = text.match_indices("\"schema\"").filter_map(|(at, _)| {
         let before = text[..at].trim_end().strip_suffix('{')?;

@@ -1,0 +1,299 @@
+//! The course of a run: a look at each node, rounds of pairs, one all-reduce, and the report.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    conclusion::{Facts, Gone, Tested},
+    members::Member,
+    pairing, rails,
+    report::FabricReport,
+    step::{Order, Reading, Replies, Reply, Settings, Side, Step, Task, Transport},
+    trials::{Evidence, Trial},
+};
+use crate::{
+    pci::PciAddress,
+    text::{counted, one_line},
+};
+
+/// An all-reduce that loses a member is repeated without it.
+const MOST_ALL_REDUCES: u32 = 3;
+/// NCCL's set-up passes from rank to rank.
+const SET_UP_PER_RANK: Duration = Duration::from_millis(20);
+
+pub struct Run {
+    facts: Facts,
+    /// The GPU of each member that has NCCL.
+    gpus: BTreeMap<Member, PciAddress>,
+    turns: Vec<Vec<usize>>,
+    steps: u64,
+    phase: Phase,
+}
+
+enum Phase {
+    Look,
+    Pairs {
+        turn: usize,
+        /// Each with its rail.
+        pairs: Vec<(usize, [Member; 2])>,
+    },
+    AllReduce {
+        attempt: u32,
+        members: Vec<Member>,
+    },
+    Tell(Member),
+    End,
+}
+
+impl Run {
+    /// `arrived` is sorted, and has the places in `names` of the nodes that came.
+    pub fn new(names: Vec<String>, arrived: &[Member], settings: Settings) -> Self {
+        let absent = (0..names.len()).filter(|member| arrived.binary_search(member).is_err());
+        Self {
+            facts: Facts {
+                gone: absent.map(|member| (member, Gone::Absent)).collect(),
+                names,
+                settings,
+                transport: Transport::Nccl,
+                without_nccl: None,
+                rails: Vec::new(),
+                all_reduce: None,
+            },
+            gpus: BTreeMap::new(),
+            turns: Vec::new(),
+            steps: 0,
+            phase: Phase::Look,
+        }
+    }
+
+    /// The step that is due.
+    pub fn step(&self) -> Step {
+        let members = self.facts.names.len();
+        let mut timeout = self.facts.settings.timeout;
+        match &self.phase {
+            Phase::End => return Step(vec![Order::End(self.facts.outcome()); members]),
+            Phase::AllReduce { members, .. } => timeout += SET_UP_PER_RANK * members.len() as u32,
+            _ => {}
+        }
+        let mut tasks = self.tasks();
+        // A member with a task goes first, since its death is then noticed.
+        let mut succession = Vec::from_iter(0..members);
+        succession.sort_by_key(|member| (!tasks.contains_key(member), !self.is_running(*member)));
+        let mut places = vec![0; members];
+        for (place, member) in succession.into_iter().enumerate() {
+            places[member] = place;
+        }
+        let order = |(member, place)| Order::Step {
+            task: tasks.remove(&member),
+            timeout,
+            place,
+        };
+        Step(places.into_iter().enumerate().map(order).collect())
+    }
+
+    /// Ends the step that is due. A member that had a task and is not in `replies` is lost.
+    pub fn take(&mut self, replies: &Replies) {
+        let tasks = self.tasks();
+        for &member in tasks.keys() {
+            let gone = match replies.get(&member) {
+                None => Gone::Lost(self.doing()),
+                Some(Reply::Withdrawn(why)) => Gone::Untested(one_line(why)),
+                Some(_) => continue,
+            };
+            self.facts.gone.insert(member, gone);
+        }
+        let reading = |member: Member, test: usize| {
+            let Some(Reply::Readings(readings)) = replies.get(&member) else {
+                return None;
+            };
+            match &tasks[&member] {
+                Task::Pairs(_, sides) => {
+                    readings.get(sides.iter().position(|side| side.test == test)?)
+                }
+                _ => readings.first(),
+            }
+        };
+        self.steps += 1;
+        self.phase = match std::mem::replace(&mut self.phase, Phase::End) {
+            Phase::Look => {
+                self.lay_rails(replies);
+                self.pairs_from(0)
+            }
+            Phase::Pairs { turn, pairs } => {
+                for (test, (rail, ends)) in pairs.into_iter().enumerate() {
+                    let rail = &mut self.facts.rails[rail];
+                    // What a member saw of a partner that has left says nothing about itself.
+                    if let [Some(one), Some(other)] = ends.map(|end| reading(end, test)) {
+                        rail.trials
+                            .extend(Reading::worst([one, other]).map(|reading| Trial {
+                                round: rail.rounds,
+                                ends,
+                                reading: reading.clone(),
+                            }));
+                    }
+                }
+                self.pairs_from(turn + 1)
+            }
+            Phase::AllReduce { attempt, members } => {
+                let seen_by = |&member| Some((member, reading(member, 0)?.clone()));
+                self.facts.all_reduce = members.iter().map(seen_by).collect();
+                match self.facts.all_reduce {
+                    None if attempt < MOST_ALL_REDUCES => self.all_reduce(attempt + 1),
+                    _ => self.tell(),
+                }
+            }
+            Phase::Tell(teller) if !self.is_running(teller) => self.tell(),
+            Phase::Tell(_) | Phase::End => Phase::End,
+        };
+    }
+
+    /// What the step that is due does, for a person who is waiting.
+    pub fn activity(&self) -> Option<String> {
+        match &self.phase {
+            Phase::Pairs { pairs, .. } => {
+                let mut rails =
+                    Vec::from_iter(pairs.iter().map(|(rail, _)| &self.facts.rails[*rail]));
+                rails.dedup_by_key(|tested| &tested.rail.name);
+                let names = Vec::from_iter(rails.iter().map(|tested| tested.rail.name.as_str()));
+                let pairs = counted(pairs.len(), "pair");
+                Some(format!(
+                    "Round {}: {pairs} on {}.",
+                    rails[0].rounds,
+                    names.join(", ")
+                ))
+            }
+            Phase::AllReduce { members, .. } => {
+                Some(format!("All-reduce over {} nodes.", members.len()))
+            }
+            Phase::Look | Phase::Tell(_) | Phase::End => None,
+        }
+    }
+
+    pub fn report(&self, now: Timestamp) -> FabricReport {
+        self.facts.report(now)
+    }
+
+    fn is_running(&self, member: Member) -> bool {
+        matches!(self.facts.gone.get(&member), None | Some(Gone::Untested(_)))
+    }
+
+    fn doing(&self) -> String {
+        match &self.phase {
+            Phase::Look => "while it looked at its GPUs and ports".into(),
+            Phase::Pairs { pairs, .. } => {
+                format!("in round {}", self.facts.rails[pairs[0].0].rounds)
+            }
+            Phase::AllReduce { .. } => "in the all-reduce".into(),
+            Phase::Tell(_) | Phase::End => "before the report".into(),
+        }
+    }
+
+    fn tasks(&self) -> BTreeMap<Member, Task> {
+        // No two tests of a run send the same data.
+        let seed =
+            |test: usize| (self.facts.settings.seed).wrapping_add(self.steps << 32 | test as u64);
+        match &self.phase {
+            Phase::Look => (0..self.facts.names.len())
+                .filter(|&member| self.is_running(member))
+                .map(|member| (member, Task::Look))
+                .collect(),
+            Phase::Pairs { pairs, .. } => {
+                let mut sides: BTreeMap<Member, Vec<Side>> = BTreeMap::new();
+                for (test, (rail, ends)) in pairs.iter().enumerate() {
+                    for (rank, member) in ends.iter().enumerate() {
+                        let end = &self.facts.rails[*rail].rail.ends[member];
+                        sides.entry(*member).or_default().push(Side {
+                            test,
+                            rank,
+                            ranks: ends.len(),
+                            seed: seed(test),
+                            port: end.port.clone(),
+                            gpu: end.gpu,
+                        });
+                    }
+                }
+                let task = |(member, sides)| (member, Task::Pairs(self.facts.transport, sides));
+                sides.into_iter().map(task).collect()
+            }
+            Phase::AllReduce { members, .. } => {
+                let task = |(rank, member): (usize, &Member)| {
+                    let side = Side {
+                        test: 0,
+                        rank,
+                        ranks: members.len(),
+                        seed: seed(0),
+                        port: None,
+                        gpu: self.gpus.get(member).copied(),
+                    };
+                    (*member, Task::AllReduce(side))
+                };
+                members.iter().enumerate().map(task).collect()
+            }
+            Phase::Tell(teller) => BTreeMap::from([(*teller, Task::Tell)]),
+            Phase::End => BTreeMap::new(),
+        }
+    }
+
+    fn lay_rails(&mut self, replies: &Replies) {
+        let mut offers =
+            BTreeMap::from_iter(replies.iter().filter_map(|(&member, reply)| match reply {
+                Reply::Offer(offer) => Some((member, offer.clone())),
+                _ => None,
+            }));
+        let facts = &mut self.facts;
+        facts.transport = rails::transport(&offers);
+        for (&member, offer) in &offers {
+            match (&offer.nccl, facts.transport) {
+                (Ok(gpu), _) => {
+                    self.gpus.insert(member, *gpu);
+                }
+                (Err(why), Transport::Nccl) => {
+                    facts.gone.insert(member, Gone::Untested(one_line(why)));
+                }
+                (Err(why), Transport::Rdma) => facts.without_nccl = Some(one_line(why)),
+            }
+        }
+        offers.retain(|member, _| !facts.gone.contains_key(member));
+        let rails = rails::lay(&offers, facts.transport);
+        self.turns = rails::turns(&rails);
+        facts.rails = rails.into_iter().map(Tested::new).collect();
+    }
+
+    /// The first turn from `first` on that has pairs to test; after the last comes the first again.
+    fn pairs_from(&mut self, first: usize) -> Phase {
+        let count = self.turns.len();
+        for turn in (first..first + count).map(|turn| turn % count) {
+            let mut pairs = Vec::new();
+            for &number in &self.turns[turn] {
+                let tested = &mut self.facts.rails[number];
+                let ports = tested.rail.ends.keys().copied();
+                let ports =
+                    Vec::from_iter(ports.filter(|port| !self.facts.gone.contains_key(port)));
+                let evidence = Evidence::of(&tested.trials, &self.facts.settings);
+                let on_rail = pairing::pairs(&ports, &evidence, tested.rounds + 1);
+                tested.rounds += u32::from(!on_rail.is_empty());
+                pairs.extend(on_rail.into_iter().map(|pair| (number, pair)));
+            }
+            if !pairs.is_empty() {
+                return Phase::Pairs { turn, pairs };
+            }
+        }
+        self.all_reduce(1)
+    }
+
+    fn all_reduce(&self, attempt: u32) -> Phase {
+        let members = self.facts.good_members();
+        match self.facts.transport {
+            Transport::Nccl if members.len() >= 2 => Phase::AllReduce { attempt, members },
+            _ => self.tell(),
+        }
+    }
+
+    fn tell(&self) -> Phase {
+        let running = (0..self.facts.names.len()).filter(|&member| self.is_running(member));
+        // One that has withdrawn may have been interrupted, and so have left.
+        let teller = running.min_by_key(|member| self.facts.gone.contains_key(member));
+        teller.map_or(Phase::End, Phase::Tell)
+    }
+}

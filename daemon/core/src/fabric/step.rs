@@ -1,0 +1,154 @@
+//! What the members of a run tell each other, and how long they wait for it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{members::Member, ports::Port};
+use crate::{finding::Outcome, pci::PciAddress};
+
+words! {
+    pub enum Transport {
+        Nccl = "nccl",
+        Rdma = "rdma",
+    }
+}
+
+/// Those of the first node to arrive hold for all.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub seed: u64,
+    /// For one test of one pair.
+    pub timeout: Duration,
+    /// A port is slow if it is this far below the usual rate of its rail.
+    pub slow_percent: u8,
+    pub floor_gbps: Option<f64>,
+}
+
+/// What a node can be tested with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Those that are up, in PCI order.
+    pub ports: Vec<Port>,
+    /// The GPU for tests in which NCCL chooses the port, or why NCCL cannot run here.
+    pub nccl: Result<PciAddress, String>,
+}
+
+/// One member's part in a test with others.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Side {
+    /// The same for all sides of the test, and for no other test of the step.
+    pub test: usize,
+    pub rank: usize,
+    pub ranks: usize,
+    pub seed: u64,
+    /// `None` leaves the choice to NCCL.
+    pub port: Option<Port>,
+    pub gpu: Option<PciAddress>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    /// Make an [`Offer`].
+    Look,
+    /// All at once, each on its own rail.
+    Pairs(Transport, Vec<Side>),
+    AllReduce(Side),
+    /// Print the report. As a task, it passes to another member if this one has died.
+    Tell,
+}
+
+/// How one side saw a test.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reading {
+    /// Every byte was right, at this many Gb/s.
+    Rate(f64),
+    Wrong(String),
+    /// An error or a hang.
+    Failed(String),
+}
+
+impl Reading {
+    /// The worst of all sides. Wrong data comes first, since it makes the other sides fail.
+    pub(super) fn worst<'a>(readings: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        let merit = |reading: &Self| match reading {
+            Self::Wrong(_) => -2.0,
+            Self::Failed(_) => -1.0,
+            Self::Rate(gbps) => *gbps,
+        };
+        (readings.into_iter()).min_by(|one, other| merit(one).total_cmp(&merit(other)))
+    }
+
+    pub(super) fn gbps(&self) -> Option<f64> {
+        match self {
+            Self::Rate(gbps) => Some(*gbps),
+            Self::Wrong(_) | Self::Failed(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Offer(Offer),
+    /// One for each side, in their order.
+    Readings(Vec<Reading>),
+    Told,
+    /// The member takes no more tests, through no fault of its network.
+    Withdrawn(String),
+}
+
+pub type Replies = BTreeMap<Member, Reply>;
+
+/// What one step means for one member.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Step {
+        task: Option<Task>,
+        timeout: Duration,
+        /// The member in place 0 ends the step. The others stand by, in this order.
+        place: usize,
+    },
+    End(Outcome),
+}
+
+/// An order for each member.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step(pub Vec<Order>);
+
+impl Step {
+    /// The members whose replies the step waits for.
+    pub fn tasks(&self) -> impl Iterator<Item = (Member, &Task)> {
+        self.0
+            .iter()
+            .enumerate()
+            .filter_map(|(member, order)| match order {
+                Order::Step { task, .. } => Some((member, task.as_ref()?)),
+                Order::End(_) => None,
+            })
+    }
+}
+
+/// The waits of a run. They grow with its size, so that the file server's load does not.
+#[derive(Debug, Clone, Copy)]
+pub struct Pace {
+    /// Between two looks at a file.
+    pub poll: Duration,
+    /// Enough to kill a hung worker, and for a file to reach another node.
+    pub grace: Duration,
+}
+
+impl Pace {
+    pub fn of(members: usize) -> Self {
+        let poll = (Duration::from_micros(500) * members as u32).max(Duration::from_millis(20));
+        Self {
+            poll,
+            grace: Duration::from_secs(10) + 8 * poll,
+        }
+    }
+
+    /// How long after it saw a step begin the member in `place` ends it, without the replies that
+    /// are missing. Each wave of stand-ins is twice the last, so that a dead rack is soon passed.
+    pub fn patience(self, timeout: Duration, place: usize) -> Duration {
+        timeout + self.grace * (1 + (place + 1).ilog2())
+    }
+}

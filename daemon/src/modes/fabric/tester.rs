@@ -1,0 +1,143 @@
+//! Does this node's tasks: under a deadline, and never beside another batch job.
+
+use std::{
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpunode_core::{
+    fabric::{Pace, Reading, Reply, Side, Transport},
+    time::Period,
+};
+
+use super::{
+    equipment::Equipment,
+    notes::Notes,
+    transports::{self, Setback},
+};
+use crate::{
+    Context, Stop,
+    os::threads::all_at_once,
+    testing::reservation::{Held, with_node},
+};
+
+/// The note with which one side spares the others their wait.
+const GAVE_UP: &str = "gave-up";
+
+pub(super) struct Tester<'a> {
+    context: &'a Context,
+    pace: Pace,
+    stop: &'a Stop,
+    equipment: Option<Equipment>,
+}
+
+impl<'a> Tester<'a> {
+    pub(super) fn new(context: &'a Context, pace: Pace, stop: &'a Stop) -> Self {
+        Self {
+            context,
+            pace,
+            stop,
+            equipment: None,
+        }
+    }
+
+    /// `gpus` are those that `--gpu` names.
+    pub(super) fn look(&mut self, gpus: &[String], timeout: Duration) -> Reply {
+        match self.reserved(|stop| Equipment::find(self.context, gpus, timeout, stop)) {
+            Ok(equipment) => Reply::Offer(
+                self.equipment
+                    .insert(equipment)
+                    .offer(&*self.context.platform),
+            ),
+            Err(why) => Reply::Withdrawn(why),
+        }
+    }
+
+    /// `folder` takes the step's notes.
+    pub(super) fn test(
+        &self,
+        transport: Transport,
+        sides: &[Side],
+        folder: &Path,
+        timeout: Duration,
+    ) -> Reply {
+        let notes = |side: &Side| Notes {
+            folder: folder.to_owned(),
+            test: side.test,
+            poll: self.pace.poll * sides.len() as u32,
+        };
+        let readings = self.reserved(|stop| {
+            let readings = all_at_once(sides, |side| {
+                self.test_side(transport, side, &notes(side), timeout, stop)
+            });
+            readings.into_iter().collect()
+        });
+        readings.map(Reply::Readings).unwrap_or_else(|why| {
+            sides
+                .iter()
+                .for_each(|side| notes(side).post(GAVE_UP, &why));
+            Reply::Withdrawn(why)
+        })
+    }
+
+    /// An error says why the node leaves the tests.
+    fn reserved<R>(&self, work: impl FnOnce(&Stop) -> Result<R, String>) -> Result<R, String> {
+        match with_node(self.context, self.stop, work)? {
+            Held {
+                rival: Some(rival), ..
+            } => Err(rival),
+            _ if self.stop.requested() => Err("it was interrupted".into()),
+            Held { outcome, .. } => outcome,
+        }
+    }
+
+    fn test_side(
+        &self,
+        transport: Transport,
+        side: &Side,
+        notes: &Notes,
+        timeout: Duration,
+        stop: &Stop,
+    ) -> Result<Reading, String> {
+        let equipment = self
+            .equipment
+            .as_ref()
+            .ok_or("it has not looked at its GPUs and ports")?;
+        let (stop, start) = (&stop.child(), Instant::now());
+        let outcome = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ended.recv_timeout(notes.poll.min(timeout / 10))
+                    == Err(RecvTimeoutError::Timeout)
+                {
+                    if start.elapsed() >= timeout || notes.read(GAVE_UP).is_some() {
+                        return stop.request();
+                    }
+                }
+            });
+            let test = transports::Test {
+                context: self.context,
+                equipment,
+                side,
+                notes,
+                timeout,
+                stop,
+            };
+            test.run(transport)
+        });
+        let cause = match outcome {
+            Ok(reading) => return Ok(reading),
+            Err(Setback::Taken(why)) => return Err(why),
+            Err(Setback::Failed(cause)) => cause,
+            Err(Setback::Stopped) => format!("it hung: no result after {}", Period(timeout)),
+        };
+        // The first side to give up has seen the cause, and the others only what followed.
+        let first = notes.read(GAVE_UP).unwrap_or_else(|| {
+            notes.post(GAVE_UP, &cause);
+            cause
+        });
+        Ok(Reading::Failed(first))
+    }
+}

@@ -1,0 +1,392 @@
+//! `diag fabric` between simulated nodes, each member in a process of its own.
+
+#![allow(clippy::unwrap_used)]
+
+mod nodes;
+#[path = "../rig/mod.rs"]
+mod rig;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread,
+};
+
+use gpunode_core::{
+    fabric::{FabricReport, Transport},
+    finding::Outcome,
+};
+use gpunode_sim::{cpu_device::NcclFault, node::AdapterFault, stage::eventually};
+use gpunoded::platform::Platform;
+use nodes::{findings, nodes};
+use rig::{Rig, Run};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// For tests in which nothing should have to wait that long.
+const PATIENT: &str = "--arrival 2min --timeout 2min";
+/// For tests that wait for a hang. A loaded machine must still get through a test in time.
+const IMPATIENT: &str = "--arrival 2min --timeout 12s";
+
+struct Cluster {
+    nodes: Vec<Rig>,
+    folder: TempDir,
+}
+
+/// A member's process, which is killed if it outlives its test.
+struct Member(Option<Child>);
+
+impl Member {
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    fn end(mut self) -> Run {
+        let output = self.0.take().unwrap().wait_with_output().unwrap();
+        Run {
+            code: output.status.code().unwrap(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.kill().and(child.wait());
+        }
+    }
+}
+
+impl Cluster {
+    fn new(count: usize, has_nccl: bool) -> Self {
+        Self {
+            nodes: nodes(count, has_nccl),
+            folder: TempDir::new().unwrap(),
+        }
+    }
+
+    fn command(&self, number: usize, options: &str) -> Command {
+        let mut command = self.nodes[number - 1].command("ctl");
+        command
+            .args(["diag", "fabric", "--rendezvous"])
+            .arg(self.folder.path());
+        command.arg(format!("--expect=gn[1-{}]", self.nodes.len()));
+        command
+            .args(options.split_whitespace())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+            .env_remove("SLURMD_NODENAME")
+            .env_remove("NCCL_IB_HCA");
+        command
+    }
+
+    fn start(&self, number: usize, options: &str) -> Member {
+        Member(Some(self.command(number, options).spawn().unwrap()))
+    }
+
+    fn start_all(&self, options: &str) -> Vec<Member> {
+        (1..=self.nodes.len())
+            .map(|number| self.start(number, options))
+            .collect()
+    }
+
+    /// Gives what the one member that tells has printed. All must exit with `code`.
+    #[track_caller]
+    fn finish(&self, members: impl IntoIterator<Item = Member>, code: i32) -> Run {
+        let runs = Vec::from_iter(members.into_iter().map(Member::end));
+        assert!(runs.iter().all(|run| run.code == code), "{runs:#?}");
+        let mut telling = Vec::from_iter(runs.into_iter().filter(|run| !run.stdout.is_empty()));
+        assert_eq!(telling.len(), 1, "{telling:#?}");
+        telling.remove(0)
+    }
+
+    fn report_file(&self) -> PathBuf {
+        self.folder.path().join("fabric.json")
+    }
+
+    fn report(&self) -> FabricReport {
+        serde_json::from_slice(&fs::read(self.report_file()).unwrap()).unwrap()
+    }
+
+    /// Waits until `folder`, in that of some run, has `count` files.
+    fn wait_for_files(&self, folder: &str, count: usize) {
+        let has_them =
+            |run: &Path| fs::read_dir(run.join(folder)).is_ok_and(|files| files.count() >= count);
+        let runs = || fs::read_dir(self.folder.path()).unwrap().flatten();
+        eventually(|| runs().find(|run| has_them(&run.path()))).unwrap();
+    }
+}
+
+#[test]
+fn the_slow_port_and_the_wrong_one_are_named_and_drawn() {
+    let cluster = Cluster::new(6, true);
+    (cluster.nodes[1]
+        .node
+        .plant_in_nccl("mlx5_1:1", NcclFault::Slow { percent: 75 }))
+    .unwrap();
+    (cluster.nodes[4]
+        .node
+        .plant_in_nccl("mlx5_0:1", NcclFault::SendsWrong))
+    .unwrap();
+    let told = cluster.finish(cluster.start_all(PATIENT), 1);
+    told.says("FAIL: 2 of 6 nodes are to blame")
+        .says("gn2   mlx5_1  100 Gb/s at best")
+        .says("All-reduce over 4 good nodes: 50.0 GB/s")
+        .says("--exclude=gn[2,5]");
+    assert_eq!(
+        findings(&cluster.report()),
+        ["fail wrong gn5 mlx5_0", "warn slow gn2 mlx5_1"]
+    );
+
+    let file = cluster.report_file();
+    let page = cluster.nodes[0]
+        .ctl(&["report", file.to_str().unwrap(), "--html", "-"])
+        .exits(0);
+    assert_eq!(page.stdout.matches("<rect class=\"h0\"").count(), 10);
+    page.says("<title>gn2 mlx5_1: 100 Gb/s</title>")
+        .says("<title>gn5 mlx5_0: wrong</title>");
+}
+
+#[test]
+fn without_nccl_verbs_find_the_ports() {
+    let cluster = Cluster::new(6, false);
+    for (node, adapter, fault) in [
+        (0, "mlx5_0", AdapterFault::Wrong),
+        (2, "mlx5_1", AdapterFault::Dead),
+        (3, "mlx5_0", AdapterFault::SlowCable(90.0)),
+    ] {
+        cluster.nodes[node]
+            .node
+            .set_adapter_fault(adapter, Some(fault))
+            .unwrap();
+    }
+    cluster.nodes[4]
+        .node
+        .set_infiniband("mlx5_1", false)
+        .unwrap();
+    let report: FabricReport = cluster
+        .finish(cluster.start_all(&format!("{PATIENT} --json")), 1)
+        .json();
+    let wanted = [
+        "fail wrong gn1 mlx5_0",
+        "fail broken gn3 mlx5_1",
+        "warn slow gn4 mlx5_0",
+        "warn down gn5 mlx5_1",
+    ];
+    assert_eq!(findings(&report), wanted);
+    assert_eq!(
+        (report.transport, report.all_reduce.outcome),
+        (Transport::Rdma, Outcome::Skipped)
+    );
+}
+
+#[test]
+fn a_second_run_in_the_folder_starts_afresh_and_only_a_floor_fails_a_slow_port() {
+    let cluster = Cluster::new(3, false);
+    (cluster.nodes[2]
+        .node
+        .set_adapter_fault("mlx5_0", Some(AdapterFault::Slow(100.0))))
+    .unwrap();
+    cluster
+        .finish(cluster.start_all(PATIENT), 0)
+        .says("WARN")
+        .says("--exclude=gn3");
+    let with_floor = format!("{PATIENT} --floor-gbps 300");
+    cluster
+        .finish(cluster.start_all(&with_floor), 1)
+        .says("floor 300");
+
+    let on_other_port = |number| {
+        Member(
+            cluster
+                .command(number, &with_floor)
+                .env("NCCL_IB_HCA", "^mlx5_0")
+                .spawn()
+                .ok(),
+        )
+    };
+    cluster
+        .finish([1, 2, 3].map(on_other_port), 0)
+        .says("all 3 nodes pass")
+        .says("on 1 rail,");
+}
+
+/// These only wait for deadlines, so they share the wait however few cores there are.
+#[test]
+fn nodes_that_are_missing_or_hang_stall_nobody() {
+    thread::scope(|scope| {
+        scope.spawn(a_killed_run_is_ignored_and_a_latecomer_blames_nobody);
+        scope.spawn(a_hung_port_is_named);
+        scope.spawn(a_frozen_coordinator_is_replaced_and_does_no_harm_when_it_thaws);
+    });
+}
+
+fn a_killed_run_is_ignored_and_a_latecomer_blames_nobody() {
+    let cluster = Cluster::new(3, false);
+    let killed = cluster.start(3, PATIENT);
+    cluster.wait_for_files("arrived", 1);
+    drop(killed);
+
+    cluster.finish(
+        [1, 2].map(|number| cluster.start(number, "--arrival 10s")),
+        1,
+    );
+    assert_eq!(findings(&cluster.report()), ["fail absent gn3 -"]);
+
+    let late = cluster
+        .start(3, "--arrival 1s")
+        .end()
+        .exits(3)
+        .says("too late");
+    assert_eq!((&*late.stdout, &*cluster.report().exclude), ("", "gn3"));
+}
+
+fn a_hung_port_is_named() {
+    let cluster = Cluster::new(3, true);
+    (cluster.nodes[1]
+        .node
+        .plant_in_nccl("mlx5_1:1", NcclFault::Silent))
+    .unwrap();
+    cluster
+        .finish(cluster.start_all(IMPATIENT), 1)
+        .says("no result after 12s");
+    assert_eq!(findings(&cluster.report()), ["fail broken gn2 mlx5_1"]);
+}
+
+fn a_frozen_coordinator_is_replaced_and_does_no_harm_when_it_thaws() {
+    let cluster = Cluster::new(3, true);
+    // It cannot finish its first test, and so is caught in it.
+    cluster.nodes[0]
+        .node
+        .plant_in_nccl("node", NcclFault::Silent)
+        .unwrap();
+    let mut members = cluster.start_all(IMPATIENT);
+    cluster.wait_for_files("2/notes", 1);
+    let first = members.remove(0);
+    first.signal(Signal::STOP);
+    cluster
+        .finish(members, 1)
+        .says("stopped answering in round 1");
+    let report = cluster.report();
+    assert_eq!(findings(&report), ["fail lost gn1 -"]);
+    assert_eq!(
+        (report.all_reduce.outcome, report.all_reduce.nodes),
+        (Outcome::Pass, 2)
+    );
+
+    first.signal(Signal::CONT);
+    assert_eq!(first.end().exits(1).stdout, "");
+    assert_eq!(cluster.report(), report);
+}
+
+#[test]
+fn nodes_that_others_are_using_stay_out_and_are_not_blamed() {
+    let cluster = Cluster::new(5, true);
+    let prolog = |node: &Rig| {
+        let mut hook = node.command("ctl");
+        Run::of(
+            hook.args(["hook", "slurm-prolog"])
+                .envs([("SLURM_JOB_ID", "77"), ("SLURM_JOB_GPUS", "1")]),
+        )
+        .exits(0)
+    };
+    cluster.nodes[0].node.make_busy(1).unwrap();
+    prolog(&cluster.nodes[1]);
+    // This one is in the middle of a test when a job comes.
+    let third = &cluster.nodes[2];
+    third.configure("scheduler.yield-timeout = '1m'");
+    fs::create_dir_all(&third.paths.runtime_dir).unwrap();
+    third.node.plant_in_nccl("node", NcclFault::Silent).unwrap();
+    let members = cluster.start_all(PATIENT);
+    cluster.wait_for_files("2/notes", 2);
+    prolog(third);
+
+    let told = cluster.finish(members, 3);
+    told.says("a process is using GPU 1").says("slurm job 77");
+    let report = cluster.report();
+    assert_eq!(
+        findings(&report),
+        [1, 2, 3].map(|node| format!("unknown untested gn{node} -"))
+    );
+    assert_eq!((&*report.exclude, report.all_reduce.nodes), ("", 2));
+}
+
+#[test]
+fn members_with_names_of_their_own_can_share_a_host_and_a_gpu() {
+    let rig = Rig::new(1);
+    rig.node.install_nccl().unwrap();
+    let cluster = Cluster {
+        nodes: vec![rig],
+        folder: TempDir::new().unwrap(),
+    };
+    let member = |name| {
+        let mut command = cluster.nodes[0].command("ctl");
+        command
+            .args([
+                "diag",
+                "fabric",
+                "--expect=a,b",
+                "--name",
+                name,
+                "--rendezvous",
+            ])
+            .arg(cluster.folder.path());
+        Member(
+            command
+                .args(PATIENT.split(' '))
+                .stdout(Stdio::piped())
+                .spawn()
+                .ok(),
+        )
+    };
+    cluster
+        .finish(["a", "b"].map(member), 0)
+        .says("all 2 nodes pass")
+        .says("network 400");
+}
+
+#[test]
+fn mistakes_are_refused_at_once() {
+    let rig = &nodes(1, false)[0];
+    let folder = rig.node.root().join("meet");
+    for (arguments, cause) in [
+        ("fabric", "needs --rendezvous DIR"),
+        ("fabric --rendezvous DIR", "name the nodes with --expect"),
+        ("fabric,sm --rendezvous DIR", "runs by itself"),
+        ("sm --expect gn[1-2]", "--rendezvous"),
+        ("fabric --rendezvous DIR --detach", "cannot be used with"),
+        ("fabric --rendezvous DIR --floor-gbps nan", "above 0"),
+        ("fabric --rendezvous DIR --timeout 0s", "at least 1s"),
+        (
+            "fabric --rendezvous DIR --expect gn[2-3]",
+            "gn1, is not among gn[2-3]",
+        ),
+        (
+            "fabric --rendezvous /dev/null/x --expect gn[1-2]",
+            "Not a directory",
+        ),
+    ] {
+        let arguments = format!("diag {arguments}").replace("DIR", folder.to_str().unwrap());
+        rig.ctl(&Vec::from_iter(arguments.split(' ')))
+            .exits(2)
+            .says(cause);
+    }
+    assert!(!folder.exists());
+}
+
+#[test]
+fn of_two_processes_with_one_name_one_takes_part() {
+    let cluster = Cluster::new(2, false);
+    let twins = [1, 1].map(|number| cluster.start(number, PATIENT));
+    cluster.wait_for_files("arrived", 2);
+    cluster.start(2, PATIENT).end().exits(0);
+    let mut twins = twins.map(Member::end);
+    twins.sort_by_key(|run| run.code);
+    let [taking_part, refused] = twins;
+    taking_part.exits(0).says("all 2 nodes pass");
+    refused.exits(3).says("another process has come as gn1");
+}

@@ -1,0 +1,144 @@
+//! `diag fabric` and its job script, as an ordinary user under a Slurm of four simulated nodes.
+
+use std::{fs, os::unix::fs::symlink};
+
+use gpunode_core::{fabric::FabricReport, finding::Outcome};
+use gpunode_sim::{cpu_device::NcclFault, node::NODE_VARIABLE};
+use gpunoded::platform::Platform;
+
+use crate::{
+    host::{AS_USER, EXAMPLES, Host, install, output_of, sh, wait_for_output},
+    nodes::{findings, nodes},
+    rig::Rig,
+    scenes::Node,
+    slurm_cluster::{SITE, set_up_daemons},
+    transcript::{self, Layout},
+};
+
+struct FourNodes {
+    host: Host,
+    nodes: Vec<Rig>,
+}
+
+impl FourNodes {
+    /// Each slurmd has a network, a host name and a spool folder of its own.
+    fn start() -> Self {
+        let host = Host::new(1, "/var/log/slurm/*.log");
+        host.simulate_client();
+        let nodes = nodes(4, true);
+        for (node, number) in nodes.iter().zip(1..) {
+            symlink(node.node.root(), format!("/srv/gn{number}")).unwrap();
+        }
+        symlink(host.node.root(), "/srv/rig-host").unwrap();
+        let client = format!(
+            "#!/bin/sh\n{NODE_VARIABLE}=/srv/$(uname -n) exec /usr/bin/gpunode-sim ctl \"$@\"\n"
+        );
+        install("/usr/bin/gpunodectl", &client);
+
+        let site = (SITE.replace("127.0.0.1", "10.0.0.254"))
+            .replace("slurm/slurmd\n", "slurm/slurmd-%n\n")
+            .replace("/slurmd.", "/slurmd-%n.");
+        let conf = "SchedulerParameters=sched_interval=1,batch_sched_delay=0
+            NodeName=gn[1-4] NodeAddr=10.0.0.[1-4] RealMemory=500 CPUs=2 Gres=gpu:2";
+        fs::write("/etc/slurm/slurm.conf", format!("{site}{conf}\n")).unwrap();
+        set_up_daemons(2);
+        output_of(&format!(
+            r#"set -e
+            mkdir -p /usr/share/gpunode/examples
+            cp -r {EXAMPLES}/slurm /usr/share/gpunode/examples
+            ip link add switch up type bridge
+            ip address add 10.0.0.254/24 dev switch
+            for n in 1 2 3 4; do echo 10.0.0.$n gn$n; done >>/etc/hosts
+            slurmctld
+            for n in 1 2 3 4; do
+                mkdir /var/lib/slurm/slurmd-gn$n
+                ip link add port$n master switch up type veth peer name eth$n
+                unshare --net --uts sh -ec "
+                    echo gn$n >/proc/sys/kernel/hostname
+                    nsenter --net=/proc/$$/ns/net ip link set eth$n netns \$\$
+                    ip link set lo up
+                    ip link set eth$n up
+                    ip address add 10.0.0.$n/24 dev eth$n
+                    slurmd"
+            done"#
+        ));
+        wait_for_output("sinfo --noheader --format='=%D %T='", "=4 idle=");
+        Self { host, nodes }
+    }
+
+    fn plant(&self, number: usize, place: &str, fault: NcclFault) {
+        self.nodes[number - 1]
+            .node
+            .plant_in_nccl(place, fault)
+            .unwrap();
+    }
+}
+
+const SBATCH: &str =
+    "sbatch --wait --nodes=4 --gpus-per-node=2 /usr/share/gpunode/examples/slurm/fabric.sbatch";
+
+/// Of the first job.
+fn report() -> FabricReport {
+    serde_json::from_str(&output_of("cat fabric-1/fabric.json")).unwrap()
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn the_guide_finds_a_slow_node() {
+    let cluster = FourNodes::start();
+    cluster.plant(3, "mlx5_1:1", NcclFault::Slow { percent: 75 });
+    transcript::play(
+        "docs/guides/slow-job.md",
+        &mut Node::new(&cluster.host),
+        Layout::Wrapped(100),
+    );
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_wrong_node_is_named_and_slurm_takes_the_list() {
+    let cluster = FourNodes::start();
+    cluster.plant(2, "node", NcclFault::SendsWrong);
+    sh(&format!("{AS_USER} {SBATCH} --timeout 2min")).exits(1);
+    let report = report();
+    assert_eq!(
+        findings(&report),
+        ["fail wrong gn2 mlx5_0", "fail wrong gn2 mlx5_1"]
+    );
+    assert_eq!(
+        (report.all_reduce.outcome, report.all_reduce.nodes),
+        (Outcome::Pass, 3)
+    );
+    let rest = output_of(&format!(
+        "srun --nodes=3 --exclude={} uname -n | sort",
+        report.exclude
+    ));
+    assert_eq!(rest, "gn1\ngn3\ngn4");
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_node_that_dies_is_named_and_the_job_ends() {
+    let cluster = FourNodes::start();
+    // It cannot finish its first test, and so dies in it: slurmd, the task and all.
+    cluster.plant(3, "node", NcclFault::Silent);
+    let job = format!(
+        r#"{AS_USER} {SBATCH} --timeout 12s & job=$!
+        until [ -e fabric-1/run-*/2 ] || ! kill -0 $job; do sleep 0.1; done
+        network=$(readlink /proc/$(cat /run/slurmd-gn3.pid)/ns/net)
+        ip link set port3 down
+        for process in /proc/[0-9]*; do
+            [ "$(readlink $process/ns/net)" != "$network" ] || kill -KILL ${{process#/proc/}}
+        done
+        until [ -e fabric-1.html ] || ! kill -0 $job; do sleep 0.1; done"#
+    );
+    sh(&format!("{{ {job}; }} &>log")).exits(0);
+    wait_for_output("scontrol show job 1", "ExitCode=1:0");
+    let report = report();
+    assert_eq!(findings(&report), ["fail lost gn3 -"]);
+    assert_eq!(
+        (report.all_reduce.outcome, report.all_reduce.nodes),
+        (Outcome::Pass, 3)
+    );
+    sh("cat fabric-1.txt").says("--exclude=gn3");
+}
