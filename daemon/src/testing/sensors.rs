@@ -70,16 +70,16 @@ impl<'a> Sensors<'a> {
         computing.chain(drawing).collect()
     }
 
-    /// Whether a process is there that is no worker of gpunode's, for a worker that shares its GPU.
-    pub(crate) fn has_stranger(&self, has_context: bool) -> bool {
+    /// How many of those are not known to be gpunode's workers, for a worker that may share its GPU.
+    pub(crate) fn strangers(&self) -> usize {
         let is_worker = |pid: &u32| {
             let name = std::fs::read_to_string(self.proc.join(format!("{pid}/comm")));
             name.is_ok_and(|name| name.trim_end() == worker::PROGRAM_NAME)
         };
-        let listed = self.process_ids();
-        // In another pid namespace this process has a number that it cannot know.
-        let is_unrecognised = has_context && !listed.contains(&std::process::id());
-        listed.iter().filter(|pid| !is_worker(pid)).count() > usize::from(is_unrecognised)
+        self.process_ids()
+            .iter()
+            .filter(|pid| !is_worker(pid))
+            .count()
     }
 
     /// For a worker that has no context yet.

@@ -68,7 +68,9 @@ fn blame(result: &TestResult) -> Option<Blame> {
 
 #[test]
 fn standard_passes_every_test_once_on_each_gpu_of_a_healthy_node() {
-    let report = diag(&rig(&[&[], &[]]), "standard", 0);
+    let rig = rig(&[&[], &[]]);
+    rig.node.install_nccl().expect("the node is writable");
+    let report = diag(&rig, "standard", 0);
     for &test in Test::ALL
         .iter()
         .filter(|&&test| test.needs_gpu() && test != Test::Shmoo)

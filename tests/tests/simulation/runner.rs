@@ -114,6 +114,13 @@ impl Run {
         let (working, barred): (Vec<&Seat>, _) =
             self.seats.iter().partition(|seat| seat.is_at_work());
         let mut results = match test.entry().stage {
+            _ if test.entry().needs_whole_node => {
+                let skip = |seat: &&Seat| {
+                    seat.target()
+                        .result(test, Outcome::Skipped, "not simulated")
+                };
+                working.iter().map(skip).collect()
+            }
             Stage::AllGpus => test_peers(step, &working, machine, random),
             _ => Vec::from_iter(working.iter().map(|seat| {
                 let halt = halt(test, seat.card, machine, random);

@@ -5,6 +5,7 @@
 mod across;
 mod batch_jobs;
 mod host;
+mod nccl;
 mod rdma;
 mod real_verbs;
 #[path = "../rig/mod.rs"]

@@ -37,12 +37,14 @@ impl Passes {
         results: &[&TestResult],
         entries: &Entries,
     ) -> bool {
-        // A toolkit that fails, and opens no fault, says nothing against the card.
+        // A toolkit or NCCL that fails, and opens no fault, says nothing against the card.
+        let is_of_the_card =
+            |test: Test| !test.entry().probes_software && !test.entry().needs_whole_node;
         let spoils = |result: &&TestResult| {
             result.interrupted
                 || result.advice.is_some()
                 || result.is_blind_spot()
-                || (result.outcome == Outcome::Fail && !result.name.entry().probes_software)
+                || (result.outcome == Outcome::Fail && is_of_the_card(result.name))
         };
         if results.iter().any(spoils) || !results.iter().any(|result| result.ran()) {
             return false;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Halt, LeftOut, Measurement, Step, Telemetry};
 use crate::{
-    catalogue::{CheckName, Remedy, Selection, Test},
+    catalogue::{CheckName, Remedy, Selection, Stage, Test},
     evidence::Evidence,
     finding::{Advice, Blame, Clears, Outcome, WRONG_ANSWERS},
     run::{Target, TestResult},
@@ -171,7 +171,7 @@ fn describe(target: Target<'_>, run: &StepRun) -> TestResult {
 fn replay(target: Target<'_>, run: &StepRun) -> String {
     let Step { test, duration, .. } = run.step;
     let mut command = format!("gpunodectl diag {test} --seed {}", run.seed);
-    if test != Test::Peer {
+    if test.entry().stage != Stage::AllGpus {
         command += &format!(" --gpu {}", target.gpu.uuid);
     }
     if !duration.is_zero() {
@@ -182,7 +182,7 @@ fn replay(target: Target<'_>, run: &StepRun) -> String {
     command
 }
 
-pub(super) fn fail(result: &mut TestResult, meaning: &str, detail: &str, advice: Advice) {
+pub(crate) fn fail(result: &mut TestResult, meaning: &str, detail: &str, advice: Advice) {
     result.meaning = Some(meaning.into());
     result.outcome = Outcome::Fail;
     result.interrupted = false;
@@ -202,7 +202,7 @@ fn keep_evidence(result: &mut TestResult, run: &StepRun) {
 }
 
 /// The same test, for as long as it took to fail. Any run covers a failure in the first second.
-pub(super) fn retest(result: &TestResult) -> Clears {
+pub(crate) fn retest(result: &TestResult) -> Clears {
     let has_own_length = matches!(result.name, Test::LongKernel | Test::Selftest);
     Clears::Retest {
         test: Selection::Test(result.name),
@@ -215,7 +215,9 @@ pub(super) fn retest(result: &TestResult) -> Clears {
 fn meaning(halt: &Halt, test: Test) -> &'static str {
     match (halt, test) {
         (Halt::Mismatch(_), Test::Memory) => "the GPU reads wrong data from its memory",
-        (Halt::Mismatch(_), Test::Pcie | Test::Peer) => "the GPU corrupts data in copies",
+        (Halt::Mismatch(_), Test::Pcie | Test::Peer | Test::Nccl) => {
+            "the GPU corrupts data in copies"
+        }
         (Halt::Mismatch(_), _) => WRONG_ANSWERS,
         (Halt::Hung(_) | Halt::Stuck(_), _) => "the GPU hangs",
         (Halt::Refused(_), _) => "the GPU refuses work",
@@ -248,7 +250,7 @@ fn advise(halt: &Halt, recurrence: Recurrence, result: &TestResult) -> Advice {
             Remedy::Headless,
             "a watchdog ends long kernels: stop the display server on this GPU (systemctl isolate multi-user.target)".into(),
         ),
-        _ if result.name == Test::Peer && blame == Blame::Hardware => (
+        _ if result.name.entry().stage == Stage::AllGpus && blame == Blame::Hardware => (
             blame,
             Remedy::Inspect,
             format!("check the links between the GPUs, and that ACS and the IOMMU allow peer copies; then {replay}"),

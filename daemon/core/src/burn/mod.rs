@@ -11,8 +11,8 @@ mod speed;
 mod telemetry;
 mod unproven;
 
-pub(crate) use judge::warn;
 pub use judge::{Recurrence, StepRun, judge};
+pub(crate) use judge::{fail, retest, warn};
 pub use measurement::{
     FamilyCoverage, FaultyUnit, Halt, LeftOut, Measurement, Mismatch, PeerCopy, Shape, SmMap,
     SweepPoint,

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::{Collective, RankReport, Ranks, Timing, Wrong};
 use crate::{
     burn::{self, Halt, Measurement, Mismatch, Recurrence, Step, StepRun, Telemetry},
-    catalogue::RateMetric,
-    finding::Outcome,
+    catalogue::{RateMetric, Remedy},
+    finding::{Advice, Blame, Expectation, Outcome},
     gpu::Gpu,
     run::{Target, TestResult},
     text::{counted, one_line},
@@ -19,12 +19,14 @@ pub struct NodeRun<'a> {
     pub step: Step,
     pub seed: u64,
     pub seconds: f64,
+    /// The site's least bus bandwidth of a large all-reduce.
+    pub floor: Option<f64>,
     /// Whether it was told to stop, as by a batch job. The ranks then see each other leave.
     pub was_stopped: bool,
 }
 
-/// Only wrong data that points at a GPU, and a worker that cannot be killed, open a fault. Any other
-/// failure may be the library's or its settings'.
+/// Only wrong data that points at a GPU, a site's floor, and a worker that cannot be killed open a
+/// fault. Any other failure may be the library's or its settings'.
 pub fn judge(run: &NodeRun<'_>) -> Vec<TestResult> {
     let result = |rank: usize| {
         let own = run.reports[rank].halt.as_ref();
@@ -226,6 +228,38 @@ impl NodeRun<'_> {
             burn::warn(&mut result, "the GPU slows NCCL down", &detail);
             result.facts.slow = true;
         }
+        self.hold_to_floor(rank, &mut result);
         result
+    }
+
+    /// Every rank has the same rate, so one that is known to be slow takes the blame alone.
+    fn hold_to_floor(&self, rank: usize, result: &mut TestResult) {
+        let rate = result.metrics.get(RateMetric::BYTES.name);
+        let Some(floor) = self
+            .floor
+            .filter(|floor| rate.is_some_and(|rate| rate < floor))
+        else {
+            return;
+        };
+        let is_slow = |rank| self.ranks().slow(rank).is_some();
+        if is_slow(rank) || !(0..self.gpus.len()).any(is_slow) {
+            let floor = RateMetric::BYTES.show(floor);
+            let detail = format!(
+                "all-reduce is below this site's floor of {floor}; {}",
+                result.detail
+            );
+            let action = "check the links between the GPUs (nvidia-smi nvlink -s), the fabric manager, ACS and the IOMMU";
+            let advice = Advice {
+                rests_on: Some(Expectation::Floor),
+                ..Advice::new(
+                    Blame::Hardware,
+                    Remedy::Inspect,
+                    action,
+                    burn::retest(result),
+                )
+            };
+            burn::fail(result, "NCCL is too slow on the GPU", &detail, advice);
+            result.facts.slow = true;
+        }
     }
 }

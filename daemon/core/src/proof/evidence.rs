@@ -156,11 +156,9 @@ impl Proof {
         };
         let exercises =
             |result: &TestResult, part| result.ran() && result.name.entry().exercises == Some(part);
-        let copied = |gpu: &Gpu| {
-            results_on(gpu)
-                .iter()
-                .any(|result| exercises(result, Part::Nvlink))
-        };
+        let is_joint_run =
+            |result: &&TestResult| result.ran() && is_joint(&Selection::Test(result.name));
+        let took_part = |gpu: &Gpu| results_on(gpu).iter().any(is_joint_run);
         let peers = self.peers(gpu, scene);
         let exercised = match self.part {
             None | Some(Part::Gpu) => true,
@@ -190,7 +188,7 @@ impl Proof {
             && done().next().is_some()
             && done().map(|result| result.seconds).sum::<f64>() >= needed
             && exercised
-            && peers.iter().all(|peer| copied(peer))
+            && peers.iter().all(|peer| took_part(peer))
             && compared
     }
 

@@ -1,6 +1,9 @@
 //! The `nccl` test: one rank on each of this node's GPUs.
 
-use std::{sync::OnceLock, time::Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use gpunode_core::{
     burn::{Halt, Step},
@@ -11,6 +14,8 @@ use gpunode_core::{
 
 use super::{Meeting, Route, Seat, run_rank};
 use crate::{Context, Stop, os::threads::all_at_once};
+
+const LONGEST_RERUN: Duration = Duration::from_secs(10);
 
 /// Rank 0's id, or its reason for having none.
 #[derive(Default)]
@@ -26,8 +31,25 @@ impl Meeting for InProcess {
     }
 }
 
-/// The caller has reserved `gpus`.
+/// The caller has reserved `gpus`. Slowness may have a passing cause, so it stands only if a second
+/// run shows it too.
 pub fn run(
+    context: &Context,
+    gpus: &[&Gpu],
+    step: Step,
+    seed: u64,
+    stop: &Stop,
+) -> Vec<TestResult> {
+    let first = attempt(context, gpus, step, seed, stop);
+    if first.iter().any(|result| result.facts.slow) {
+        let duration = step.duration.min(LONGEST_RERUN);
+        attempt(context, gpus, Step { duration, ..step }, seed, stop)
+    } else {
+        first
+    }
+}
+
+fn attempt(
     context: &Context,
     gpus: &[&Gpu],
     step: Step,
@@ -64,6 +86,7 @@ pub fn run(
         step,
         seed,
         seconds: start.elapsed().as_secs_f64(),
+        floor: context.config.tests.floors.get(&step.test).copied(),
         was_stopped: stop.requested(),
     })
 }

@@ -72,17 +72,19 @@ impl RankTask {
             start_nvml(platform)
         });
         let sensors = &Sensors::new(platform, nvml.as_ref(), &seat.gpus[seat.ordinal..][..1]);
-        if sensors.has_stranger(false) {
+        if sensors.strangers() > 0 {
             return Err(taken());
         }
         let device = platform.open_device(&seat.gpus, seat.ordinal)?;
+        // Seen from a container, this process is a stranger too.
+        let own = sensors.strangers().min(1);
         let is_taken = &AtomicBool::new(false);
         thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
             scope.spawn(move || {
                 while ended.recv_timeout(LOOK_FOR_OTHERS_INTERVAL) == Err(RecvTimeoutError::Timeout)
                 {
-                    is_taken.fetch_or(sensors.has_stranger(true), Ordering::Relaxed);
+                    is_taken.fetch_or(sensors.strangers() > own, Ordering::Relaxed);
                 }
             });
             let watch = Watch {

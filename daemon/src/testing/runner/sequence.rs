@@ -21,7 +21,7 @@ use crate::{
     Context, Stop,
     os::threads::{all_at_once, join},
     testing::{
-        host, own, rdma, reservation,
+        host, nccl, own, rdma, reservation,
         toolchain::{self, DeviceTable, HeadStart, Routes},
     },
 };
@@ -165,7 +165,7 @@ impl<'a> Runner<'a> {
             self.progress.forget("node");
             match step.test.entry().stage {
                 Stage::EachGpu | Stage::Mpi | Stage::Host => {}
-                Stage::AllGpus => self.test_peers(self.still_usable(tested, step.test), step),
+                Stage::AllGpus => self.test_together(self.still_usable(tested, step.test), step),
                 Stage::Rdma => self.test_whole_node(step.test, &[Subject::NODE], |stop| {
                     vec![rdma::run(self.context, step, self.plan.seed, stop)]
                 }),
@@ -361,16 +361,37 @@ impl<'a> Runner<'a> {
         });
     }
 
-    fn test_peers(&self, gpus: Vec<&'a Gpu>, step: Step) {
+    fn test_together(&self, gpus: Vec<&'a Gpu>, step: Step) {
         let whole = self.without_mig(gpus, step.test);
         if whole.len() < 2 {
             return self.skip(&whole, step.test, "it needs two free GPUs in one run");
+        }
+        if step.test == Test::Nccl {
+            return self.test_nccl(&whole, step);
         }
         let targets: Vec<Target<'_>> = whole.iter().flat_map(|gpu| targets(gpu)).collect();
         match self.attempt(&targets, &[step]) {
             Ok(runs) => self.report(runs.iter().flat_map(|run| burn::judge_peers(&whole, run))),
             Err(refused) => self.bar(&whole, step.test, &refused),
         }
+    }
+
+    fn test_nccl(&self, gpus: &[&Gpu], step: Step) {
+        let subjects = Vec::from_iter(gpus.iter().map(|gpu| gpu.subject()));
+        self.test_whole_node(step.test, &subjects, |stop| {
+            let mut results = nccl::run(self.context, gpus, step, self.plan.seed, stop);
+            // With no rank to blame, all of them may still be slower than they used to be.
+            if !results.iter().any(|result| result.facts.slow) {
+                for result in &mut results {
+                    if let Some(slow) =
+                        burn::slowness(result, &[], self.plan, &self.context.config.tests)
+                    {
+                        slow.mark(result, false);
+                    }
+                }
+            }
+            results
+        });
     }
 
     fn test_host(&self, step: Step, gpus_done: &Receiver<()>) {
