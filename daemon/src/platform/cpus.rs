@@ -1,11 +1,14 @@
 //! The host's processors and their memory.
 
-use std::io;
+use std::{io, time::Duration};
 
 use gpunode_core::whole_node::host::Chain;
 use gpunode_kernels::host::{chain, pattern};
 use nix::libc;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::{
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+    time::{ClockId, clock_gettime},
+};
 
 use super::Machine;
 
@@ -18,6 +21,9 @@ pub trait Cpus {
 
     /// The memory that it touches from now on comes from this NUMA node.
     fn bind_to_memory(&self, node: usize) -> io::Result<()>;
+
+    /// How long it has had a CPU.
+    fn cpu_time(&self) -> Duration;
 
     /// A size of buffer for each CPU that is well beyond the caches, if there are `cpus` of them.
     fn uncached_bytes(&self, cpus: usize) -> usize;
@@ -51,6 +57,12 @@ impl Cpus for Machine {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    fn cpu_time(&self) -> Duration {
+        clock_gettime(ClockId::ThreadCPUTime)
+            .try_into()
+            .unwrap_or_default()
     }
 
     fn uncached_bytes(&self, cpus: usize) -> usize {

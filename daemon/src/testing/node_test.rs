@@ -6,7 +6,7 @@ use gpunode_core::{
     catalogue::Test,
     finding::{Outcome, Subject},
     run::TestResult,
-    whole_node::needs_a_rerun,
+    whole_node::{agreed, needs_a_rerun},
 };
 
 use crate::{
@@ -46,7 +46,7 @@ pub(super) fn run<T: Task>(
     };
     let mut result = attempt();
     if needs_a_rerun(&result) && !context.unkillable.remaining().contains_key(&launch.lane) {
-        result = attempt();
+        result = agreed(result, attempt());
     }
     result.seconds = start.elapsed().as_secs_f64();
     result.replay = (result.ran()).then(|| format!("gpunodectl diag {test} --seed {seed}"));

@@ -1,10 +1,10 @@
 //! The simulated node's CPUs. The real ones compute, and their answers can be spoilt.
 
-use std::{cell::Cell, io};
+use std::{cell::Cell, io, time::Duration};
 
 use gpunode_core::{text::numbers_in_list, whole_node::host::Chain};
 use gpunode_kernels::host::{chain, pattern};
-use gpunoded::platform::Cpus;
+use gpunoded::{os::clock, platform::Cpus};
 
 use super::SimNode;
 
@@ -63,6 +63,11 @@ impl Cpus for SimNode {
     fn bind_to_memory(&self, node: usize) -> io::Result<()> {
         NUMA_NODE.set(node);
         Ok(())
+    }
+
+    /// No other process runs on them.
+    fn cpu_time(&self) -> Duration {
+        clock::now().uptime
     }
 
     fn uncached_bytes(&self, _: usize) -> usize {

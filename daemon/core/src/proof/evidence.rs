@@ -216,7 +216,7 @@ impl Proof {
             || result.is_blind_spot()
             || (result.outcome == Outcome::Unknown && is_named)
             || (result.outcome == Outcome::Fail && (is_decisive || result.advice.is_some()))
-            // The family that it went without may be the one that failed.
+            // What it went without may be what failed.
             || (result.facts.left_out && self.follows_a_failure())
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::run::{Order, Run};
 use crate::{
     gpu::Gpu,
-    ledger::Job,
+    ledger::{Ending, Job},
     owed::Stamp,
     run::{RunPlan, TestResult},
     stored::UnderwayRecord,
@@ -117,7 +117,12 @@ impl RunQueue {
 
     /// The run has given up the GPUs of `job`, unless it began after that job.
     pub(crate) fn note_yielded(&mut self, job: &Job) {
-        if let Some(run) = self.running_mut().filter(|run| run.since < job.span().to) {
+        // A job with no epilog may have ended long before that was noticed.
+        let last_seen = match job.ending {
+            Ending::NoEpilog | Ending::Reboot => job.start,
+            _ => job.span().to,
+        };
+        if let Some(run) = self.running_mut().filter(|run| run.since < last_seen) {
             let uuids = run.order.gpus.iter().map(|gpu| gpu.uuid.clone());
             run.yielded.extend(uuids.filter(|uuid| job.has(uuid)));
         }

@@ -12,6 +12,9 @@ use crate::{
     text::counted,
 };
 
+/// With less of its CPUs' time, a NUMA node's rate says more of other processes than of its memory.
+const LEAST_CPU_SHARE: f64 = 0.75;
+
 words! {
     /// The arithmetic that a chain repeats.
     pub enum Chain {
@@ -32,6 +35,8 @@ pub struct CpuRun {
     pub bytes_checked: u64,
     /// Written and read.
     pub bytes_per_second: f64,
+    /// How much of that time it had its CPU.
+    pub cpu_share: f64,
     pub wrong_bytes: Option<WrongBytes>,
 }
 
@@ -43,7 +48,22 @@ pub struct NumaRun {
     pub cpus: Vec<CpuRun>,
 }
 
+/// One row of the result's evidence.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NumaRate {
+    pub node: usize,
+    pub cpus: usize,
+    pub gb_per_s: f64,
+    /// Whether the rate can be compared with others.
+    pub rated: bool,
+}
+
 impl NumaRun {
+    fn is_rated(&self) -> bool {
+        let had: f64 = self.cpus.iter().map(|cpu| cpu.cpu_share).sum();
+        self.is_whole && had >= LEAST_CPU_SHARE * self.cpus.len() as f64
+    }
+
     fn gb_per_s(&self) -> f64 {
         self.cpus
             .iter()
@@ -71,18 +91,15 @@ pub fn judge(nodes: &[NumaRun], settings: &Settings) -> TestResult {
     result
         .metrics
         .insert("cpus_checked".into(), computed as f64);
-    let row = |node: &NumaRun| {
-        serde_json::json!({
-            "node": node.node,
-            "cpus": node.cpus.len(),
-            "gb_per_s": node.gb_per_s(),
-            "whole": node.is_whole,
-        })
-    };
-    let table = nodes.iter().map(row).collect();
+    let rows = Vec::from_iter(nodes.iter().map(|node| NumaRate {
+        node: node.node,
+        cpus: node.cpus.len(),
+        gb_per_s: node.gb_per_s(),
+        rated: node.is_rated(),
+    }));
     result
         .evidence
-        .insert(Evidence::NumaNodes.to_string(), table);
+        .insert(Evidence::NumaNodes.to_string(), serde_json::json!(rows));
 
     let (wrong_answers, wrong_bytes) = (wrong_answers(nodes), wrong_bytes(nodes));
     if wrong_answers.is_empty() && wrong_bytes.is_empty() {
@@ -123,10 +140,12 @@ fn memory_in_words(nodes: &[NumaRun]) -> String {
         return "too little memory is free to test it".into();
     };
     let memory = format!("memory of {} checked", counted(tested.len(), "NUMA node"));
-    match tested.iter().all(|node| node.is_whole) {
+    match tested.iter().all(|node| node.is_rated()) {
         true => format!("{memory}, at {} or more", RateMetric::BYTES.show(slowest)),
         false => {
-            format!("{memory}; its speed needs all of a NUMA node's CPUs, and more free memory")
+            format!(
+                "{memory}; too few of the CPUs, or too little memory, were free to judge its speed"
+            )
         }
     }
 }
@@ -170,7 +189,7 @@ fn rates(nodes: &[NumaRun]) -> Vec<Rated> {
     };
     nodes
         .iter()
-        .filter(|node| node.is_whole)
+        .filter(|node| node.is_rated())
         .map(rated)
         .collect()
 }
@@ -187,6 +206,7 @@ mod tests {
             cpus: Vec::from([2 * node, 2 * node + 1].map(|cpu| CpuRun {
                 cpu,
                 chains: 3,
+                cpu_share: 1.0,
                 bytes_per_second: rate * 0.5e9,
                 ..CpuRun::default()
             })),
@@ -220,6 +240,11 @@ mod tests {
         settings.floors.insert(Test::Host, 180.0);
         nodes[1].is_whole = false;
         assert_eq!(judge(&nodes, &settings).outcome, Outcome::Pass);
+
+        // Nor has one whose CPUs were shared, and such a pass must not end the floor's fault.
+        nodes[0].cpus[0].cpu_share = 0.1;
+        let result = judge(&nodes, &settings);
+        assert!(result.facts.left_out && !result.metrics.contains_key("gb_per_s"));
     }
 
     #[test]

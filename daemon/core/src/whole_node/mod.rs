@@ -4,4 +4,4 @@ pub mod host;
 pub mod rdma;
 mod verdicts;
 
-pub use verdicts::{WrongBytes, needs_a_rerun};
+pub use verdicts::{WrongBytes, agreed, needs_a_rerun};

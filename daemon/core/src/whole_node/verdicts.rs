@@ -45,6 +45,15 @@ pub fn needs_a_rerun(result: &TestResult) -> bool {
         && !result.advice.as_ref().is_some_and(is_wrong)
 }
 
+/// What stands after a rerun: wrong data, or else the milder result.
+pub fn agreed(first: TestResult, rerun: TestResult) -> TestResult {
+    let gravity = |result: &TestResult| (result.outcome, result.advice.is_some());
+    match needs_a_rerun(&rerun) && gravity(&first) < gravity(&rerun) {
+        true => first,
+        false => rerun,
+    }
+}
+
 pub(super) fn listed(findings: &[String]) -> String {
     let (named, rest) = findings.split_at(findings.len().min(MOST_NAMED));
     match rest.len() {
@@ -115,6 +124,8 @@ pub(super) fn judge_rates(
     let Some(metric) = result.name.entry().rate else {
         return;
     };
+    let floor = settings.floors.get(&result.name);
+    result.facts.left_out = floor.is_some() && !parts.iter().any(|part| part.is_typical);
     let typical = parts.iter().filter(|part| part.is_typical);
     if let Some(slowest) = typical.map(|part| part.rate).reduce(f64::min) {
         result.metrics.insert(metric.name.into(), slowest);
@@ -124,7 +135,6 @@ pub(super) fn judge_rates(
         let against = |what: &str| format!("{} {}, {what}", part.name, metric.show(part.rate));
         let is_sibling = |other: &&Rated| other.kind == part.kind && other.name != part.name;
         let siblings = median(parts.iter().filter(is_sibling).map(|other| other.rate));
-        let floor = settings.floors.get(&result.name);
         if let Some(&floor) = floor.filter(|&&floor| part.is_typical && part.rate < floor) {
             below_floor.push(against(&format!(
                 "below this site's floor of {}",

@@ -34,7 +34,14 @@ pub(super) fn numa_nodes(platform: &dyn Platform) -> (Vec<NumaNode>, bool) {
     listed.sort();
     if listed.is_empty() {
         let online = list(platform.path("/sys/devices/system/cpu/online"));
-        listed.push((0, [online, allowed.clone()].concat()));
+        listed.push((
+            0,
+            if online.is_empty() {
+                allowed.clone()
+            } else {
+                online
+            },
+        ));
     }
     let has_several = listed.len() > 1;
     let room_per_cpu = room(platform) / allowed.len().max(1) as u64;
@@ -42,7 +49,7 @@ pub(super) fn numa_nodes(platform: &dyn Platform) -> (Vec<NumaNode>, bool) {
         let cpus = Vec::from_iter(allowed.iter().copied().filter(|cpu| all.contains(cpu)));
         let own_room =
             room_on(&folder.join(format!("node{number}"))).checked_div(cpus.len() as u64)?;
-        let wanted = platform.uncached_bytes(cpus.len());
+        let wanted = platform.uncached_bytes(all.len());
         let bytes_per_cpu = wanted.min((own_room.min(room_per_cpu) / MEMORY_SHARE) as usize);
         Some(NumaNode {
             number,

@@ -25,6 +25,8 @@ use crate::{
 
 /// A GPU's worker on the same CPU gets nine tenths of it, and so keeps its GPU fed.
 const NICENESS: i32 = 10;
+/// On a CPU that another process keeps busy, the test makes do with the memory that it has by then.
+const MEMORY_DEADLINE: Duration = Duration::from_secs(1);
 const SIGN_OF_LIFE: Duration = Duration::from_millis(500);
 /// Page faults are slow, so the stop is looked at after this many words.
 const PIECE_WORDS: usize = 1 << 17;
@@ -85,13 +87,14 @@ impl HostTask {
             }
             together.wait();
             thread.stream(&mut memory, self.duration / 2);
-            thread.run
+            (thread.run, memory.len() == node.bytes_per_cpu / 8)
         };
         all_at_once(&nodes, |node| {
-            let cpus = all_at_once(&node.cpus, |&cpu| test_cpu(node, cpu));
+            let runs = all_at_once(&node.cpus, |&cpu| test_cpu(node, cpu));
+            let (cpus, had_memory): (_, Vec<bool>) = runs.into_iter().unzip();
             NumaRun {
                 node: node.number,
-                is_whole: node.is_whole && cpus.iter().all(|cpu| cpu.bytes_checked > 0),
+                is_whole: node.is_whole && !had_memory.contains(&false),
                 cpus,
             }
         })
@@ -109,8 +112,11 @@ impl CpuThread<'_> {
     /// Touches every page, so that no page fault is timed. Under `ulimit -v` it may get none.
     fn take_memory(&self, bytes: usize) -> Vec<u64> {
         let (mut memory, words) = (Vec::new(), bytes / 8);
+        let start = Instant::now();
         if memory.try_reserve_exact(words).is_ok() {
-            while memory.len() < words && !self.stop.requested() {
+            while memory.len() < words
+                && (memory.is_empty() || self.goes_on(start, MEMORY_DEADLINE))
+            {
                 memory.resize(words.min(memory.len() + PIECE_WORDS), 0);
             }
         }
@@ -140,7 +146,7 @@ impl CpuThread<'_> {
 
     /// Writes all of `memory` before it reads any, so that the reads do not come from a cache.
     fn stream(&mut self, memory: &mut [u64], duration: Duration) {
-        let start = Instant::now();
+        let (cpu_time, start) = (self.platform.cpu_time(), Instant::now());
         while !memory.is_empty() && self.run.wrong_bytes.is_none() {
             let seed = self.random.u64(..);
             self.platform.fill(memory, seed);
@@ -148,6 +154,8 @@ impl CpuThread<'_> {
             self.run.bytes_checked += size_of_val(memory) as u64;
             self.run.bytes_per_second =
                 2.0 * self.run.bytes_checked as f64 / start.elapsed().as_secs_f64();
+            let had = self.platform.cpu_time().saturating_sub(cpu_time);
+            self.run.cpu_share = had.div_duration_f64(start.elapsed());
             if !self.goes_on(start, duration) {
                 return;
             }
