@@ -5,8 +5,9 @@ use gpunode_core::{
     finding::{Check, Outcome},
     gpu::Gpu,
     report::{Concern, DrainedBy, FaultReport, Hold, Report, Verdict},
+    run::TestResult,
     scheduler::{View, has_our_prefix},
-    text::counted,
+    text::{counted, one_line},
 };
 
 use super::{Clock, claims, findings, heading, reading, table};
@@ -32,7 +33,39 @@ pub(crate) fn full(report: &Report, clock: &Clock) -> String {
             std::iter::once(titles).chain(report.gpus.iter().map(|gpu| row(report, gpu, clock))),
         );
     }
-    text + &super::host::text(report)
+    text + &super::host::text(report) + &node_tests(report, clock)
+}
+
+/// The last runs of the tests that are about the node's own hardware.
+fn node_tests(report: &Report, clock: &Clock) -> String {
+    let is_shown = |test: &&TestResult| {
+        test.ran() && !test.name.needs_gpu() && test.name.entry().needs_whole_node
+    };
+    let row = |test: &TestResult| {
+        // A complaint is among the reasons above.
+        let detail = Some(&test.detail).filter(|_| test.outcome == Outcome::Pass);
+        Some(vec![
+            last_run(test, clock)?,
+            detail.map_or("see above".into(), |detail| one_line(detail)),
+        ])
+    };
+    match Vec::from_iter(report.tests.iter().filter(is_shown).filter_map(row)) {
+        none if none.is_empty() => String::new(),
+        rows => format!(
+            "\n{}",
+            table(std::iter::once(heading(&["NODE TEST", "DETAIL"])).chain(rows))
+        ),
+    }
+}
+
+fn last_run(test: &TestResult, clock: &Clock) -> Option<String> {
+    let outcome = match test.outcome {
+        Outcome::Pass => "passed",
+        Outcome::Warn => "warned",
+        _ => "FAILED",
+    };
+    let ago = clock.distance(test.finished?);
+    Some(format!("{} {outcome}, {ago} ago", test.name))
 }
 
 /// The verdict and everything that bears on it.
@@ -184,18 +217,6 @@ fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
         .iter()
         .filter(|test| test.ran() && test.subject.is(&subject))
         .max_by_key(|test| (test.outcome == Outcome::Fail, test.finished));
-    let last = last.and_then(|test| {
-        let outcome = match test.outcome {
-            Outcome::Pass => "passed",
-            Outcome::Warn => "warned",
-            _ => "FAILED",
-        };
-        Some(format!(
-            "{} {outcome}, {} ago",
-            test.name,
-            clock.distance(test.finished?)
-        ))
-    });
     vec![
         gpu.index.to_string(),
         gpu.pci.to_string(),
@@ -204,6 +225,6 @@ fn row(report: &Report, gpu: &Gpu, clock: &Clock) -> Vec<String> {
         reading(gpu.readings.temperature_c, " C"),
         reading(gpu.readings.power_w.map(f64::round), " W"),
         reading(gpu.readings.ecc_uncorrected, ""),
-        reading(last, ""),
+        reading(last.and_then(|test| last_run(test, clock)), ""),
     ]
 }

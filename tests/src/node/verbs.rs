@@ -3,7 +3,7 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::PathBuf, thread, time::Duration};
 
-use gpunode_core::text::leading_digits;
+use gpunode_core::{network::LinkLayer, text::leading_digits};
 use gpunoded::platform::{Adapters, Endpoint, NO_ANSWER, Operation};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -41,20 +41,7 @@ impl SimNode {
 
     /// Installs libibverbs, and sound ports of 400 Gb/s from `mlx5_0` on.
     pub fn add_rdma_ports(&self, count: usize) -> io::Result<()> {
-        for number in 0..count {
-            let (adapter, pci) = (
-                format!("mlx5_{number}"),
-                format!("0000:{:02x}:00.0", 0xc0 + number),
-            );
-            let folder = format!("/sys/class/infiniband/{adapter}");
-            self.write(&format!("/sys/bus/pci/devices/{pci}/vendor"), "0x15b3\n")?;
-            self.link(
-                &format!("{folder}/device"),
-                &format!("../../../bus/pci/devices/{pci}"),
-            )?;
-            self.write(&format!("{folder}/ports/1/rate"), "400 Gb/sec (4X NDR)\n")?;
-            self.set_infiniband(&adapter, true)?;
-        }
+        (0..count).try_for_each(|number| self.fit_adapter(number, LinkLayer::Infiniband))?;
         self.install_verbs()
     }
 

@@ -112,3 +112,16 @@ fn a_port_that_is_down_does_not_move_the_other_rails() {
             .all(|port| port.adapter == format!("mlx5_{}", port.rail))
     );
 }
+
+#[test]
+fn virtual_functions_and_the_adapters_of_nvlink_are_no_rails() {
+    let rig = Rig::new(0);
+    rig.node.add_rdma_ports(3).unwrap();
+    rig.node
+        .set_adapter(0, "device/vpd", "SMDL=SW_MNG")
+        .unwrap();
+    rig.node.set_adapter(1, "device/physfn", "").unwrap();
+    let ports = usable_ports(&rig.node).unwrap();
+    let rails = Vec::from_iter(ports.iter().map(|port| (port.name(), port.rail)));
+    assert_eq!(rails, [("mlx5_2/1".into(), 0)]);
+}

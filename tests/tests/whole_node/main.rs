@@ -6,6 +6,7 @@ mod across;
 mod batch_jobs;
 mod host;
 mod nccl;
+mod outputs;
 mod rdma;
 mod real_verbs;
 #[path = "../rig/mod.rs"]

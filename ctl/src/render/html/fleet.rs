@@ -88,6 +88,7 @@ fn distribution(cohort: &Cohort) -> Markup {
         Kind::Slow => (high - low) / BINS as f64,
         _ => ((high - low) / BINS as f64).ceil(),
     };
+    let noun = if cohort.is_of_nodes() { "node" } else { "GPU" };
     let bin = |value: &f64| ((value - low) / bin_width).floor();
     let bins = Vec::from_iter(values.chunk_by(|one, next| bin(one) == bin(next)));
     let plot = Plot {
@@ -99,12 +100,12 @@ fn distribution(cohort: &Cohort) -> Markup {
     let marks = html! {
         @for members in &bins {
             @let from = low + bin(&members[0]) * bin_width;
-            (plot.bar("bin", (from, from + bin_width), members.len() as f64, &counted(members.len(), "GPU")))
+            (plot.bar("bin", (from, from + bin_width), members.len() as f64, &counted(members.len(), noun)))
         }
         (plot.upright("limit", limit))
         @for outlier in cohort.outliers.iter().take(MOST_MARKED) {
             circle.outlier cx=(plot.x(outlier.value)) cy=(plot.bottom() - 4.0) r="4" {
-                title { (outlier.node) " " (outlier.pci) ": " (significant(outlier.value)) " " (cohort.unit) }
+                title { (outlier.node) @if let Some(pci) = outlier.pci { " " (pci) } ": " (significant(outlier.value)) " " (cohort.unit) }
             }
         }
     };
@@ -117,7 +118,7 @@ fn distribution(cohort: &Cohort) -> Markup {
                 b { (test) } " median " (significant(cohort.median)) " " (cohort.unit) ", limit " (significant(limit))
                 br;
                 small {
-                    (counted(cohort.gpus, "GPU"))
+                    (counted(cohort.gpus, noun))
                     @if let Some(watts) = cohort.power_limit_w { ", " (watts) " W" }
                     @if let Some(library) = &cohort.library { ", " (library) }
                 }

@@ -8,6 +8,7 @@ mod fleet;
 mod heat_map;
 mod maps;
 mod node;
+mod node_rates;
 mod plot;
 mod summary;
 mod timeline;

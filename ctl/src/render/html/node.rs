@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{
-    coverage, maps, moment, table, timeline, toolchain,
+    coverage, maps, moment, node_rates, table, timeline, toolchain,
     unit::{Unit, place},
 };
 use crate::render::{findings, host, reading};
@@ -32,6 +32,7 @@ pub(super) fn article(report: &Report, remarks: &Markup) -> Markup {
             (gpus(report))
             @for part in host::tables(report) { (cells(&part)) }
             (coverage::matrix(&units))
+            (node_rates::section(&units))
             (timeline::section(&units))
             .columns { (maps::sweep(&units)) (maps::sms(&units)) }
             (maps::shmoo(&units))
@@ -116,8 +117,11 @@ fn failures(units: &[Unit<'_>]) -> Markup {
     };
     let evidence = |result: &TestResult| {
         let is_shown = |name: &str| {
-            name.parse()
-                .is_ok_and(|name| name == Evidence::Routes || maps::DRAWN.contains(&name))
+            name.parse().is_ok_and(|name| {
+                name == Evidence::Routes
+                    || maps::DRAWN.contains(&name)
+                    || node_rates::SHOWN.contains(&name)
+            })
         };
         html! {
             @for (name, value) in result.evidence.iter().filter(|(name, _)| !is_shown(name)) {

@@ -55,7 +55,7 @@ impl RateMetric {
         unit: "TOP/s",
         ..Self::FLOPS
     };
-    pub(crate) const BYTES: Self = Self {
+    pub const BYTES: Self = Self {
         name: "gb_per_s",
         unit: "GB/s",
         scale: 1e9,

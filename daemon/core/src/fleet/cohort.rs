@@ -1,4 +1,4 @@
-//! Slow and hot GPUs, by their distance from the median of those measured in the same way.
+//! Slow and hot GPUs, and slow nodes, by their distance from the median of those measured in the same way.
 
 use std::collections::BTreeMap;
 
@@ -22,13 +22,15 @@ const MAD_TO_SIGMA: f64 = 1.4826;
 const SLOW_SHARE: [f64; 2] = [0.045, 0.07];
 /// Healthy Gen5 x16 links have given 39 and 50 GB/s, and half a link gives half.
 const SLOW_SHARE_OF_A_LINK: [f64; 2] = [0.30, 0.30];
+/// For a node's memory and ports, whose healthy spread nobody has measured.
+const SLOW_SHARE_OF_A_NODE: [f64; 2] = [0.10, 0.20];
 const HOT_UNDER_LOAD_C: [f64; 2] = [10.0, 20.0];
 /// An idle GPU may have ended a job a moment ago.
 const HOT_AT_REST_C: [f64; 2] = [20.0, 30.0];
 /// A card that has run for longer is hot, and under its power cap a little slower.
 const WARM_UP_SECONDS: f64 = 20.0;
 
-/// One measure of the GPUs of one model, under the same conditions.
+/// One measure of the GPUs of one model, or of their nodes, under the same conditions.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Cohort {
     pub model: String,
@@ -39,6 +41,7 @@ pub struct Cohort {
     /// `slow` for a rate, `hot` for a temperature.
     pub kind: Kind,
     pub unit: &'static str,
+    /// Or nodes, for a test that needs no GPU.
     pub gpus: usize,
     pub median: f64,
     /// Values past this one stand out; `None` where there are too few to tell.
@@ -54,11 +57,15 @@ pub struct Cohort {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outlier {
     pub node: String,
-    pub pci: PciAddress,
+    pub pci: Option<PciAddress>,
     pub value: f64,
 }
 
 impl Cohort {
+    pub fn is_of_nodes(&self) -> bool {
+        self.test.is_some_and(|test| !test.needs_gpu())
+    }
+
     pub fn stands_out(&self, value: f64) -> bool {
         self.limit.is_some_and(|limit| match self.kind {
             Kind::Slow => value < limit,
@@ -69,6 +76,7 @@ impl Cohort {
     fn distances(&self) -> [f64; 2] {
         let of_median = |share: f64| share * self.median.abs();
         match (self.kind, self.test) {
+            _ if self.is_of_nodes() => SLOW_SHARE_OF_A_NODE.map(of_median),
             (Kind::Slow, Some(Test::Pcie)) => SLOW_SHARE_OF_A_LINK.map(of_median),
             (Kind::Slow, _) => SLOW_SHARE.map(of_median),
             (_, Some(_)) => HOT_UNDER_LOAD_C,
@@ -112,6 +120,7 @@ struct Conditions<'a> {
     test: Option<Test>,
     power_limit_w: Option<u32>,
     library: Option<&'a str>,
+    cpus: Option<u32>,
     /// Tests of like length have the same number.
     length: i32,
 }
@@ -122,6 +131,7 @@ impl<'a> Conditions<'a> {
         test: None,
         power_limit_w: None,
         library: None,
+        cpus: None,
         length: 0,
     };
 
@@ -131,7 +141,9 @@ impl<'a> Conditions<'a> {
             test: Some(trial.test),
             power_limit_w: trial.power_limit_w,
             library: trial.library.as_deref(),
+            cpus: trial.cpus,
             length: match kind {
+                _ if !trial.test.needs_gpu() => 0,
                 Kind::Slow => (trial.seconds > WARM_UP_SECONDS).into(),
                 // The temperature climbs for about a minute.
                 _ => trial.seconds.clamp(1.0, 81.0).log(3.0).round() as i32,
@@ -160,16 +172,21 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// Each value with its card's place in `members`.
+/// Each value with the place in `members` of its card, or of its node's first.
 fn measurements<'a>(members: &[Member<'a>]) -> BTreeMap<Conditions<'a>, Vec<(usize, f64)>> {
     let mut measured: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (place, &(_, card)) in members.iter().enumerate() {
+    for (place, &(node, card)) in members.iter().enumerate() {
         let mut add = |conditions, value: Option<f64>| {
             if let Some(value) = value {
                 measured.entry(conditions).or_default().push((place, value));
             }
         };
-        for trial in &card.trials {
+        let is_first = place == 0 || members[place - 1].0.node != node.node;
+        for trial in card
+            .trials
+            .iter()
+            .chain(node.trials.iter().filter(|_| is_first))
+        {
             add(Conditions::of(Kind::Slow, trial), trial.rate);
             add(Conditions::of(Kind::Hot, trial), trial.temperature_c);
         }
@@ -179,7 +196,8 @@ fn measurements<'a>(members: &[Member<'a>]) -> BTreeMap<Conditions<'a>, Vec<(usi
     measured
 }
 
-/// Adds at most one slow and one hot finding for each card, which names its worst test.
+/// Adds at most one slow and one hot finding for each card, which names its worst test, and
+/// one for each test in which a node is slow.
 pub(super) fn compare(
     model: &str,
     members: &[Member<'_>],
@@ -193,12 +211,18 @@ pub(super) fn compare(
         let distance = |value: f64| (value - cohort.median).abs();
         values.sort_by(|a, b| distance(b.1).total_cmp(&distance(a.1)));
         for (place, value) in values {
-            let own = outliers.entry((place, cohort.kind)).or_default();
-            own.push(cohort.describe(value));
-            let (node, card) = members[place];
+            let ((node, card), description) = (members[place], cohort.describe(value));
+            if cohort.is_of_nodes() {
+                findings.push(Finding::of_node(cohort.kind, node, &description.1));
+            } else {
+                outliers
+                    .entry((place, cohort.kind))
+                    .or_default()
+                    .push(description);
+            }
             cohort.outliers.push(Outlier {
                 node: node.node.clone(),
-                pci: card.pci,
+                pci: (!cohort.is_of_nodes()).then_some(card.pci),
                 value,
             });
         }

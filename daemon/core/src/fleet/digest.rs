@@ -30,6 +30,8 @@ pub struct Digest {
     pub(super) reason: String,
     pub(super) driver: Option<String>,
     pub(super) cards: Vec<Card>,
+    /// Of the tests that need no GPU.
+    pub(super) trials: Vec<Trial>,
     pub(super) ports: Option<Vec<PortDigest>>,
     pub(super) host: HostDigest,
 }
@@ -81,7 +83,7 @@ impl PortDigest {
     }
 }
 
-/// A test that has a rate, and did work on a whole GPU.
+/// A test that has a rate, and did work on a whole GPU or on the node.
 #[derive(Debug, Clone)]
 pub(super) struct Trial {
     pub test: Test,
@@ -91,6 +93,7 @@ pub(super) struct Trial {
     pub rate: Option<f64>,
     pub power_limit_w: Option<u32>,
     pub temperature_c: Option<f64>,
+    pub cpus: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -128,12 +131,15 @@ struct WrittenTest {
 struct WrittenMetrics {
     tflops: Option<f64>,
     gb_per_s: Option<f64>,
+    gbit_per_s: Option<f64>,
+    cpus_checked: Option<f64>,
     power_limit_w: Option<f64>,
     max_temperature_c: Option<f64>,
 }
 
 impl From<Written> for Digest {
     fn from(mut written: Written) -> Self {
+        let mut trials = Vec::new();
         for mut test in written.tests {
             let uuid = test.gpu.take();
             let mut cards = written.gpus.iter_mut();
@@ -143,6 +149,10 @@ impl From<Written> for Digest {
                     card.trials.retain(|old| old.test != trial.test);
                     card.trials.push(trial);
                 }
+            } else if uuid.is_none() {
+                let trial = test.into_trial(None);
+                trials
+                    .extend(trial.filter(|trial| trial.rate.is_some() && !trial.test.needs_gpu()));
             }
         }
         for card in &mut written.gpus {
@@ -156,6 +166,7 @@ impl From<Written> for Digest {
             reason: written.reason,
             driver: written.versions.remove(crate::versions::MODULE),
             cards: written.gpus,
+            trials,
             ports: written.ports,
             host: written.host.unwrap_or_default(),
         }
@@ -167,6 +178,7 @@ impl WrittenTest {
         let test: Test = self.name.parse().ok()?;
         let rate = match test.entry().rate? {
             RateMetric::BYTES => self.metrics.gb_per_s,
+            RateMetric::BITS => self.metrics.gbit_per_s,
             _ => self.metrics.tflops,
         };
         let ran = matches!(self.outcome, Outcome::Pass | Outcome::Warn | Outcome::Fail);
@@ -179,6 +191,7 @@ impl WrittenTest {
             power_limit_w: (self.metrics.power_limit_w.or(present_limit))
                 .map(|watts| watts.round() as u32),
             temperature_c: self.metrics.max_temperature_c,
+            cpus: self.metrics.cpus_checked.map(|cpus| cpus as u32),
         })
     }
 }
@@ -189,6 +202,11 @@ impl Namesake for Digest {
     }
 
     fn inherit(&mut self, older: Self) {
+        for trial in older.trials {
+            if !self.trials.iter().any(|own| own.test == trial.test) {
+                self.trials.push(trial);
+            }
+        }
         for card in &mut self.cards {
             let Some(old) = older.cards.iter().find(|old| old.uuid == card.uuid) else {
                 continue;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use gpunode_core::{
     host::{HostReadings, MemoryErrors},
-    text::one_line,
+    text::{numbers_in_list, one_line},
 };
 
 use super::files;
@@ -12,7 +12,8 @@ use crate::platform::Platform;
 
 pub(super) fn read(platform: &dyn Platform) -> HostReadings {
     let cpus = platform.path("/sys/devices/system/cpu");
-    let online = numbers_in(&files::text(cpus.join("online")));
+    let online = numbers_in_list(&files::text(cpus.join("online")));
+    let online = (!online.is_empty()).then_some(online);
     let meminfo = files::text(platform.path("/proc/meminfo"));
     let bytes = |key: &str| {
         let line = meminfo.lines().find_map(|line| line.strip_prefix(key))?;
@@ -29,18 +30,8 @@ pub(super) fn read(platform: &dyn Platform) -> HostReadings {
     }
 }
 
-/// Reads `0-3,8`.
-fn numbers_in(list: &str) -> Option<Vec<u16>> {
-    let mut numbers = Vec::new();
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        numbers.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
-    }
-    Some(numbers)
-}
-
 /// Each CPU shows its package's count as well as its core's.
-fn throttles(cpus: &Path, online: &[u16]) -> Option<u64> {
+fn throttles(cpus: &Path, online: &[usize]) -> Option<u64> {
     let (mut sum, mut packages) = (0_u64, BTreeSet::new());
     for cpu in online {
         let read = |file| files::number::<u64>(cpus.join(format!("cpu{cpu}/{file}")));

@@ -9,7 +9,7 @@ pub(crate) fn text(path: impl AsRef<Path>) -> String {
         .to_owned()
 }
 
-pub(super) fn number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
+pub(crate) fn number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     text(path).parse().ok()
 }
 

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use gpunode_core::text::numbers_in_list;
 
 use crate::{
-    observe::survey::files::{names, text},
+    observe::survey::files::{names, number, text},
     platform::Platform,
 };
 
@@ -64,14 +64,10 @@ pub(super) fn numa_nodes(platform: &dyn Platform) -> (Vec<NumaNode>, bool) {
 pub(super) fn place_of(platform: &dyn Platform, cpu: usize) -> Option<String> {
     let folder = platform.path(&format!("/sys/devices/system/cpu/cpu{cpu}/topology"));
     let (socket, core) = (
-        number(&folder, "physical_package_id")?,
-        number(&folder, "core_id")?,
+        number::<u64>(folder.join("physical_package_id"))?,
+        number::<u64>(folder.join("core_id"))?,
     );
     Some(format!("socket {socket}, core {core}"))
-}
-
-fn number(folder: &Path, file: &str) -> Option<u64> {
-    text(folder.join(file)).parse().ok()
 }
 
 fn meminfo_bytes(meminfo: &str, key: &str) -> Option<u64> {
@@ -106,8 +102,11 @@ fn room(platform: &dyn Platform) -> u64 {
         let own = line.splitn(3, ':').last().unwrap_or_default();
         for group in Path::new(own.trim_start_matches('/')).ancestors() {
             let group = mount.join(group);
-            for limit in limits.iter().filter_map(|file| number(&group, file)) {
-                room = room.min(limit.saturating_sub(number(&group, used).unwrap_or(0)));
+            for limit in limits
+                .iter()
+                .filter_map(|file| number::<u64>(group.join(file)))
+            {
+                room = room.min(limit.saturating_sub(number::<u64>(group.join(used)).unwrap_or(0)));
             }
         }
     }

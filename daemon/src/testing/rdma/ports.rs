@@ -3,7 +3,10 @@
 use gpunode_core::{text::leading_digits, whole_node::rdma::Port};
 
 use crate::{
-    observe::survey::files::{link_name, names, text},
+    observe::survey::{
+        files::{link_name, names, text},
+        ports::purpose,
+    },
     platform::Platform,
 };
 
@@ -29,10 +32,8 @@ fn all_ports(platform: &dyn Platform) -> Vec<(Port, bool)> {
     let mut ports = Vec::new();
     for name in names(&adapters) {
         let adapter = adapters.join(&name);
-        // A virtual function is some job's, and iWARP cannot connect queue pairs by their numbers.
-        if adapter.join("device/physfn").exists()
-            || text(adapter.join("node_type")).ends_with("RNIC")
-        {
+        // iWARP cannot connect queue pairs by their numbers.
+        if !purpose(&adapter).is_network() || text(adapter.join("node_type")).ends_with("RNIC") {
             continue;
         }
         let port = |number: String| {
