@@ -339,6 +339,7 @@ fn members_with_names_of_their_own_can_share_a_host_and_a_gpu() {
             command
                 .args(PATIENT.split(' '))
                 .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
                 .spawn()
                 .ok(),
         )
@@ -347,6 +348,20 @@ fn members_with_names_of_their_own_can_share_a_host_and_a_gpu() {
         .finish(["a", "b"].map(member), 0)
         .says("all 2 nodes pass")
         .says("network 400");
+}
+
+#[test]
+fn the_all_reduce_says_where_it_failed() {
+    let cluster = Cluster::new(3, true);
+    // No pair uses this port, but NCCL is free to.
+    let fault = NcclFault::Refuses;
+    cluster.nodes[1]
+        .node
+        .plant_in_nccl("mlx5_9:1", fault)
+        .unwrap();
+    let told = cluster.finish(cluster.start_all(PATIENT), 1);
+    told.says("The all-reduce over 3 good nodes failed on gn2: NCCL error 2");
+    assert_eq!(cluster.report().exclude, "");
 }
 
 #[test]

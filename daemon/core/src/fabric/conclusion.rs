@@ -171,7 +171,12 @@ impl Facts {
                 Outcome::Pass,
                 format!("{} GB/s bus bandwidth", significant(gbps / 8.0)),
             ),
-            (Some(worst @ (Reading::Wrong(what) | Reading::Failed(what))), _) => {
+            (
+                Some(
+                    worst @ (Reading::Wrong(what) | Reading::Failed(what) | Reading::GaveUp(what)),
+                ),
+                _,
+            ) => {
                 let alike = ranks.iter().filter(|(_, reading)| {
                     std::mem::discriminant(reading) == std::mem::discriminant(worst)
                 });
@@ -214,7 +219,9 @@ impl JudgedRail<'_> {
             gbps: trial.reading.gbps(),
             detail: match &trial.reading {
                 Reading::Rate(_) => String::new(),
-                Reading::Wrong(what) | Reading::Failed(what) => one_line(what),
+                Reading::Wrong(what) | Reading::Failed(what) | Reading::GaveUp(what) => {
+                    one_line(what)
+                }
             },
         })
     }
@@ -365,13 +372,13 @@ fn problem(reading: &Reading) -> Problem {
     match reading {
         Reading::Rate(_) => Problem::Slow,
         Reading::Wrong(_) => Problem::Wrong,
-        Reading::Failed(_) => Problem::Broken,
+        Reading::Failed(_) | Reading::GaveUp(_) => Problem::Broken,
     }
 }
 
 fn in_words(reading: &Reading) -> String {
     match reading {
         Reading::Rate(gbps) => format!("{} Gb/s", significant(*gbps)),
-        Reading::Wrong(what) | Reading::Failed(what) => what.clone(),
+        Reading::Wrong(what) | Reading::Failed(what) | Reading::GaveUp(what) => what.clone(),
     }
 }

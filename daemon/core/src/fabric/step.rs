@@ -64,16 +64,19 @@ pub enum Reading {
     /// Every byte was right, at this many Gb/s.
     Rate(f64),
     Wrong(String),
-    /// An error or a hang.
+    /// An error or a hang on this side.
     Failed(String),
+    /// This side ran out of time, or was told that another had failed.
+    GaveUp(String),
 }
 
 impl Reading {
-    /// The worst of all sides. Wrong data comes first, since it makes the other sides fail.
+    /// The worst of all sides. A cause comes before what follows from it.
     pub(super) fn worst<'a>(readings: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         let merit = |reading: &Self| match reading {
-            Self::Wrong(_) => -2.0,
-            Self::Failed(_) => -1.0,
+            Self::Wrong(_) => -3.0,
+            Self::Failed(_) => -2.0,
+            Self::GaveUp(_) => -1.0,
             Self::Rate(gbps) => *gbps,
         };
         (readings.into_iter()).min_by(|one, other| merit(one).total_cmp(&merit(other)))
@@ -82,7 +85,7 @@ impl Reading {
     pub(super) fn gbps(&self) -> Option<f64> {
         match self {
             Self::Rate(gbps) => Some(*gbps),
-            Self::Wrong(_) | Self::Failed(_) => None,
+            Self::Wrong(_) | Self::Failed(_) | Self::GaveUp(_) => None,
         }
     }
 }

@@ -38,6 +38,9 @@ impl Equipment {
         if report.pause.is_some() {
             return Err("gpunode is paused here".into());
         }
+        if let Some(gpu) = report.gpus.iter().find(|gpu| gpu.busy) {
+            return Err(format!("a process is using GPU {}", gpu.index));
+        }
         let wanted = match wanted {
             [] => standalone::gpus_of_batch_job(&report.gpus)
                 .map_err(|refusal| refusal.to_string())?,
@@ -47,9 +50,6 @@ impl Equipment {
             .collect::<Result<Vec<_>, _>>()?;
         let mut gpus = report.gpus.clone();
         gpus.retain(|gpu| wanted.is_empty() || wanted.contains(&gpu));
-        if let Some(gpu) = gpus.iter().find(|gpu| gpu.busy) {
-            return Err(format!("a process is using GPU {}", gpu.index));
-        }
         gpus.retain(|gpu| gpu.can_be_tested() && gpu.mig_instances.is_none());
 
         let Libraries { no_nccl, mut ports } = Libraries::load(context, timeout, stop)?;

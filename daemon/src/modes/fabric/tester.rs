@@ -127,17 +127,23 @@ impl<'a> Tester<'a> {
             };
             test.run(transport)
         });
-        let cause = match outcome {
-            Ok(reading) => return Ok(reading),
-            Err(Setback::Taken(why)) => return Err(why),
-            Err(Setback::Failed(cause)) => cause,
-            Err(Setback::Stopped) => format!("it hung: no result after {}", Period(timeout)),
+        let first = notes.read(GAVE_UP);
+        let cause = match &outcome {
+            Ok(reading) => return Ok(reading.clone()),
+            Err(Setback::Taken(why)) => return Err(why.clone()),
+            Err(Setback::Failed(cause)) => cause.clone(),
+            Err(Setback::Stopped | Setback::Hung) => format!("no result after {}", Period(timeout)),
         };
-        // The first side to give up has seen the cause, and the others only what followed.
-        let first = notes.read(GAVE_UP).unwrap_or_else(|| {
+        if first.is_none() {
             notes.post(GAVE_UP, &cause);
-            cause
-        });
-        Ok(Reading::Failed(first))
+        }
+        // The first side to give up has seen the cause, and the others only what followed.
+        Ok(match (outcome, first) {
+            (Err(Setback::Hung), first) => {
+                Reading::Failed(format!("a worker hung: {}", first.unwrap_or(cause)))
+            }
+            (Err(Setback::Failed(_)), None) => Reading::Failed(cause),
+            (_, first) => Reading::GaveUp(first.unwrap_or(cause)),
+        })
     }
 }

@@ -28,7 +28,10 @@ const DURATION: Duration = Duration::from_secs(1);
 /// Why a test gave no reading.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Setback {
+    /// It was waiting for the other sides.
     Stopped,
+    /// It had to be killed.
+    Hung,
     /// Something other than the network keeps this node from the tests.
     Taken(String),
     Failed(String),
@@ -110,7 +113,7 @@ impl Test<'_> {
             outcome = Some(update)
         });
         outcome.unwrap_or_else(|| match ending {
-            Ending::Stopped => Err(Setback::Stopped),
+            Ending::Stopped => Err(Setback::Hung),
             ending => Err(Setback::Failed(ending.to_string())),
         })
     }
@@ -145,6 +148,7 @@ fn read_rank(report: &RankReport, ranks: usize) -> Result<Reading, Setback> {
     match (&report.halt, rate) {
         (None, Some(gb_per_s)) => Ok(Reading::Rate(8.0 * gb_per_s)),
         (None, None) => Err(Setback::Failed("no call was timed".into())),
+        (Some(Halt::Stopped), _) if report.vanished => Err(Setback::Hung),
         (Some(Halt::Stopped), _) => Err(Setback::Stopped),
         (Some(halt @ (Halt::Busy(_) | Halt::Unsupported(_))), _) => {
             Err(Setback::Taken(halt.to_string()))
