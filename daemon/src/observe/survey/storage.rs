@@ -13,6 +13,7 @@ use std::{
 };
 
 use gpunode_core::{
+    catalogue::CheckName,
     host::{Drive, Reply, Space},
     rules::Occasion,
     text::one_line,
@@ -35,20 +36,25 @@ const STUCK_AFTER: Duration = Duration::from_secs(3);
 const DRIVE_INTERVALS: u32 = 20;
 const CONTROLLERS: &str = "/sys/class/nvme";
 
+/// `None` if it was not asked.
+type Question<T> = Option<Arc<Errand<Reply<T>>>>;
+
 /// The questions of one survey.
 pub(super) struct Questions {
     patience: Duration,
-    /// In the config's order; `None` for one that was not asked.
-    mounts: Vec<Option<Arc<Errand<Reply<Space>>>>>,
-    drives: Vec<(Drive, Option<Arc<Errand<Reply<u8>>>>)>,
+    /// In the config's order.
+    mounts: Vec<Question<Space>>,
+    drives: Vec<(Drive, Question<u8>)>,
 }
 
 /// A hook asks nothing, since a worker that it left behind would hold up the next hook.
 pub(super) fn ask(context: &Context, occasion: Occasion) -> Questions {
-    let may_ask = occasion != Occasion::Brief;
+    let may_ask =
+        |check| occasion != Occasion::Brief && !context.config.monitor.skip.contains(&check);
     let mount = |path: &String| {
         let task = AskMount(Target::new(context, path));
-        may_ask.then(|| send(context, &context.mounts, (path, Duration::ZERO), task))
+        may_ask(CheckName::Mounts)
+            .then(|| send(context, &context.mounts, (path, Duration::ZERO), task))
     };
     let interval = match occasion {
         Occasion::Poll => context.config.monitor.interval.0 * DRIVE_INTERVALS,
@@ -58,7 +64,7 @@ pub(super) fn ask(context: &Context, occasion: Occasion) -> Questions {
         let task = AskDrive(Target::new(context, &format!("/dev/{}", drive.name)));
         // Another drive may take its name.
         let key = format!("{} {:?}", drive.name, drive.serial);
-        let may_ask = may_ask && drive.trouble.is_none();
+        let may_ask = may_ask(CheckName::Nvme) && drive.trouble.is_none();
         let errand = may_ask.then(|| send(context, &context.drives, (&key, interval), task));
         (drive, errand)
     };
@@ -80,7 +86,7 @@ impl Questions {
     }
 
     pub(super) fn drives(&self) -> Vec<Drive> {
-        let answered = |(drive, errand): &(Drive, Option<Arc<_>>)| {
+        let answered = |(drive, errand): &(Drive, Question<u8>)| {
             let (critical_warning, trouble) = self.reply(errand.as_deref()).split();
             Drive {
                 critical_warning,

@@ -80,16 +80,14 @@ END
 
 # Inside the sandbox /home is a read-only mount, and /tmp a mount, whatever they are outside.
 the_sandbox_hides_neither_the_mounts_nor_the_drive() {
-    local mounts='.checks[] | select(.name == "mounts") | .detail'
-    mkdir -p /home/shared
+    mkdir -p /home/shared /home/frozen
     mount -t tmpfs shared /home/shared
-    configure mounts '[monitor]' 'interval = "2s"' '[host]' 'mounts = ["/", "/home/shared", "/home", "/tmp"]'
+    mount -t tmpfs -o ro frozen /home/frozen
+    configure mounts '[host]' 'mounts = ["/home/shared", "/home/frozen", "/home", "/tmp"]'
     systemctl restart gpunoded
-    eventually report_has ".verdict == \"drained\" and ($mounts) == \"/home is not mounted; /tmp is not mounted\""
-    eventually report_has '.host.drives[0].critical_warning == 0 and .host.mounts[1].space.free_bytes > 0'
-    mount -o remount,ro /home/shared
-    eventually report_has "$mounts | endswith(\"/home/shared is read-only\")"
-    umount /home/shared
+    eventually report_has '.verdict == "drained" and .host.drives[0].critical_warning == 0
+        and [.host.mounts[].state] == ["ok", "read-only", "absent", "absent"]'
+    umount /home/shared /home/frozen
     rm /etc/gpunode/conf.d/mounts.toml
     systemctl reload gpunoded
     eventually report_has '.verdict == "healthy"'

@@ -245,6 +245,83 @@ fn the_codes_that_the_driver_calls_grave_drain() {
 }
 
 #[test]
+fn the_messages_of_adapters_and_the_host_are_known_and_none_drains() {
+    let adapter = |text| format!("mlx5_core 0000:a1:00.0: {text}");
+    let of_adapters = [
+        (
+            "wait_func:1155:(pid 7): ACCESS_REG(0x805) timeout. Will cause a leak of a command resource",
+            Some("adapter-failed"),
+        ),
+        (
+            "mlx5_pcie_event:301:(pid 7): Detected insufficient power on the PCIe slot (27W).",
+            Some("adapter-power"),
+        ),
+        (
+            "temp_warn:170:(pid 0): High temperature on sensors with bit set 0 1",
+            Some("adapter-hot"),
+        ),
+        (
+            "port_module:253:(pid 0): Port module event[error]: module 0, Cable error, High Temperature",
+            Some("cable-error"),
+        ),
+        (
+            "PCIe Bus Error: severity=Uncorrectable (Fatal), type=Transaction Layer",
+            Some("adapter-bus-error"),
+        ),
+        (
+            "PCIe Bus Error: severity=Corrected, type=Physical Layer",
+            None,
+        ),
+        (
+            "mlx5_cmd_out_err:838:(pid 7): ACCESS_REG(0x805) op_mod(0x1) failed, status bad operation(0x2)",
+            None,
+        ),
+    ];
+    let of_the_host = [
+        (
+            "mce: Uncorrected hardware memory error in user-access at 3ffc9a000",
+            Some("mce-uncorrected"),
+        ),
+        (
+            "mce: [Hardware Error]: CPU 3: Machine Check Exception: 5 Bank 1: bd80000000100134",
+            Some("mce-uncorrected"),
+        ),
+        (
+            "[Hardware Error]: Uncorrected, software restartable error.",
+            Some("mce-uncorrected"),
+        ),
+        (
+            "Memory failure: 0x3ffc9a: recovery action for dirty LRU page: Recovered",
+            Some("mce-uncorrected"),
+        ),
+        (
+            "mce: [Hardware Error]: Machine check events logged",
+            Some("mce"),
+        ),
+        ("mce: CPU0: Thermal monitoring enabled (TM1)", None),
+        (
+            "nvme nvme1: controller is down; will reset: CSTS=0xffffffff, PCI_STATUS=0x10",
+            Some("nvme-failed"),
+        ),
+        ("nvme nvme1: 32/0/0 default/read/poll queues", None),
+    ];
+    let messages = (of_adapters
+        .into_iter()
+        .map(|(text, name)| (adapter(text), name)))
+    .chain(of_the_host.map(|(text, name)| (text.to_owned(), name)));
+    for (message, name) in messages {
+        let found = super::read(&format!("[1.0] {message}"));
+        let topic = found.first().map(|logged| logged.record.topic);
+        assert_eq!(
+            topic.map(|topic| topic.fault_name()).as_deref(),
+            name,
+            "{message}"
+        );
+        assert!(topic.is_none_or(|topic| !topic.rate(&Settings::default()).response.drains()));
+    }
+}
+
+#[test]
 fn a_site_adds_its_own_messages_and_changes_the_response_to_ours() {
     let settings: Settings = toml::from_str(
         "messages.gpu = { text = 'mlx5_core {pci}: *health compromised', response = 'drain' }

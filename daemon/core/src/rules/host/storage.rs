@@ -23,7 +23,7 @@ pub(super) fn drives(drives: &[Drive]) -> Finding {
         .filter(|drive| drive.critical_warning.is_some());
     match read.count() {
         _ if !problems.is_empty() => Finding::Warn(format!(
-            "{}; see `nvme smart-log /dev/NAME`",
+            "{}; see `nvme smart-log DEVICE`",
             problems.join("; ")
         )),
         0 if drives.is_empty() => Finding::Skipped("there is no NVMe drive".into()),
