@@ -4,7 +4,7 @@
 use std::{io, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use gpunode_core::{burn::Step, catalogue::Test, config::Config, report::Report};
+use gpunode_core::{burn::Step, catalogue::Test, config::Config, report::Report, run::RunPlan};
 use gpunoded::{Context, Stop, modes::worker::serve_if_worker, platform::Machine, testing::nccl};
 
 fn main() -> Result<ExitCode> {
@@ -27,7 +27,11 @@ fn main() -> Result<ExitCode> {
     };
     let (context, stop) = (Context::new(Arc::new(Machine), config), Stop::default());
     stop.request_on_signals()?;
-    let results = nccl::run(&context, &gpus, step, fastrand::u64(..), &stop);
+    let plan = RunPlan {
+        seed: fastrand::u64(..),
+        ..RunPlan::default()
+    };
+    let results = nccl::run(&context, &plan, &gpus, step, &stop);
     println!("{}", serde_json::to_string(&results)?);
     Ok(ExitCode::SUCCESS)
 }

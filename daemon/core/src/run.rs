@@ -89,12 +89,14 @@ impl RunRequest {
 }
 
 /// A request with everything that the runner needs to carry it out.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct RunPlan {
     pub request: RunRequest,
     pub seed: u64,
     /// The present GPUs that the request names, as the last poll saw them.
     pub gpus: Vec<Gpu>,
+    /// How many GPUs the node has, in the run or not.
+    pub node_gpus: usize,
     /// Whether some GPU of the node, in the run or not, was in use when the run began.
     pub has_busy_gpu: bool,
     /// Earlier passes on this node, oldest first, without series or evidence.

@@ -82,6 +82,10 @@ impl<'a> Sensors<'a> {
             .count()
     }
 
+    pub(crate) fn lists_this_process(&self) -> bool {
+        self.process_ids().contains(&std::process::id())
+    }
+
     /// For a worker that has no context yet.
     pub(crate) fn occupancy(&self) -> Occupancy {
         let listed = |gpu: &Device<'_>| Some(gpu.running_compute_processes().ok()?.len());

@@ -124,6 +124,7 @@ fn a_slow_rank_only_warns_unless_the_site_has_a_floor() {
     rig.node.mend_nccl().unwrap();
     rig.configure("tests.floors.nccl = 60");
     diag(&rig, 1, [Fail; 3], "floor of 60.0 GB/s");
+    rig.ctl(&["diag", "nccl", "--gpu", "0,1"]).exits(0);
 }
 
 #[test]
@@ -132,11 +133,23 @@ fn a_rank_that_hangs_dies_or_cannot_join_is_named_and_opens_no_fault() {
         (NcclFault::Silent, "fell silent"),
         (NcclFault::Dies, "the worker crashed"),
         (NcclFault::Refuses, "NCCL error 2"),
+        (NcclFault::Aborts, "NCCL error 3"),
     ] {
         let rig = rig(Some(fault));
         rig.configure("tests.hang-timeout = '5s'");
         assert_eq!(diag(&rig, 1, [Skipped, Fail, Skipped], words).advice, None);
     }
+}
+
+#[test]
+fn an_nvlink_error_opens_a_fault() {
+    let rig = rig(None);
+    rig.node.plant(1, DeviceFault::CudaError(220)).unwrap();
+    assert!(
+        diag(&rig, 1, [Skipped, Fail, Skipped], "CUDA error 220")
+            .advice
+            .is_some()
+    );
 }
 
 #[test]

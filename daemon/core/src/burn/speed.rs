@@ -169,6 +169,7 @@ mod tests {
             seed: 1,
             gpus: (0..4).map(gpu).collect(),
             has_busy_gpu: false,
+            node_gpus: 0,
             history: Vec::new(),
         }
     }

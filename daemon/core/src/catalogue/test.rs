@@ -233,7 +233,7 @@ tests! {
         "Checks known answers on every CPU core, and the bytes and the speed of each NUMA node's memory.";
     Peer = "peer", TestEntry::new(Stage::AllGpus, 1.0, 2.0, 0.5).exercises(Part::Nvlink),
         "Copies data from every GPU to every other, and checks the bytes, the path and the speed.";
-    Nccl = "nccl", TestEntry::new(Stage::AllGpus, 0.0, 2.0, 0.5).needing_whole_node().rate(RateMetric::BYTES),
+    Nccl = "nccl", TestEntry::new(Stage::AllGpus, 0.3, 2.0, 0.5).needing_whole_node().rate(RateMetric::BYTES),
         "Runs NCCL's collectives over the GPUs, verifies every call, and names a rank that is wrong, slow or silent.";
     Rdma = "rdma", TestEntry::new(Stage::Rdma, 1.0, 2.0, 0.5).needing_whole_node().rate(RateMetric::BITS),
         "Writes and reads through each InfiniBand or RoCE port, and checks the bytes and the speed.";

@@ -25,12 +25,20 @@ pub struct NodeRun<'a> {
     pub was_stopped: bool,
 }
 
-/// Only wrong data that points at a GPU, a site's floor, and a worker that cannot be killed open a
-/// fault. Any other failure may be the library's or its settings'.
+/// Only wrong data that points at a GPU, an error of the hardware, a site's floor, and a worker that
+/// cannot be killed open a fault. Any other failure may be the library's or its settings'.
 pub fn judge(run: &NodeRun<'_>) -> Vec<TestResult> {
     let result = |rank: usize| {
         let own = run.reports[rank].halt.as_ref();
-        if matches!(own, Some(Halt::Stuck(_))) {
+        // Uncorrectable ECC and NVLink errors, and a contained error, cannot be the library's.
+        let is_hardware = matches!(
+            own,
+            Some(Halt::Cuda {
+                code: 214 | 220 | 226,
+                ..
+            })
+        );
+        if is_hardware || matches!(own, Some(Halt::Stuck(_))) {
             run.result(rank, own.cloned())
         } else if run.ranks().wrong_data().next().is_some() {
             run.after_wrong_data(rank)

@@ -150,6 +150,7 @@ impl State {
             return;
         };
         plan.has_busy_gpu = has_busy_gpu;
+        plan.node_gpus = self.seen.as_ref().map_or(0, |seen| seen.gpus.len());
         let what = plan.request.what_in_words();
         let gpus = counted(plan.gpus.len(), "GPU");
         let message = format!(

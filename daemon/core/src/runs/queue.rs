@@ -100,6 +100,7 @@ impl RunQueue {
             seed: run.order.request.seed.unwrap_or_else(|| self.draw_seed()),
             gpus: run.order.gpus.clone(),
             has_busy_gpu: false,
+            node_gpus: 0,
             history: Vec::new(),
         };
         self.running = Some(run);

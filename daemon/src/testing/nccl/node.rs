@@ -6,16 +6,19 @@ use std::{
 };
 
 use gpunode_core::{
-    burn::{Halt, Step},
-    collective::{self, Collective, NodeRun, Workload},
+    burn::{self, Halt, Settings, Step},
+    collective::{self, Collective, NodeRun, RankReport, Ranks, Workload},
     gpu::Gpu,
-    run::TestResult,
+    run::{RunPlan, TestResult},
 };
 
-use super::{Meeting, Route, Seat, run_rank};
+use super::{
+    rank::{Meeting, run_rank},
+    seat::{Route, Seat},
+};
 use crate::{Context, Stop, os::threads::all_at_once};
 
-const LONGEST_RERUN: Duration = Duration::from_secs(10);
+const RERUN: Duration = Duration::from_secs(5);
 
 /// Rank 0's id, or its reason for having none.
 #[derive(Default)]
@@ -31,62 +34,112 @@ impl Meeting for InProcess {
     }
 }
 
-/// The caller has reserved `gpus`. Slowness may have a passing cause, so it stands only if a second
-/// run shows it too.
+/// The caller has reserved `gpus`.
 pub fn run(
     context: &Context,
+    plan: &RunPlan,
     gpus: &[&Gpu],
     step: Step,
-    seed: u64,
     stop: &Stop,
 ) -> Vec<TestResult> {
-    let first = attempt(context, gpus, step, seed, stop);
-    if first.iter().any(|result| result.facts.slow) {
-        let duration = step.duration.min(LONGEST_RERUN);
-        attempt(context, gpus, Step { duration, ..step }, seed, stop)
+    let mut settings = context.config.tests.clone();
+    // Fewer GPUs have another bus bandwidth.
+    if gpus.len() < plan.node_gpus {
+        settings.floors.clear();
+    }
+    let test = Attempt {
+        context,
+        settings,
+        plan,
+        gpus,
+        stop,
+    };
+    let first = test.run(step);
+    let duration = RERUN.mul_f64(context.platform.time_scale());
+    let rerun = || test.run(Step { duration, ..step }).results;
+    if first.is_unexplained {
+        // More of the same may show where the wrong data comes from.
+        let names_a_gpu = |results: &Vec<TestResult>| {
+            results
+                .iter()
+                .filter_map(|result| result.advice.as_ref())
+                .any(|advice| advice.wrong_answer)
+        };
+        Some(rerun()).filter(names_a_gpu).unwrap_or(first.results)
+    } else if first.results.iter().any(|result| result.facts.slow) {
+        // Slowness may have had a passing cause.
+        rerun()
     } else {
-        first
+        first.results
     }
 }
 
-fn attempt(
-    context: &Context,
-    gpus: &[&Gpu],
-    step: Step,
-    seed: u64,
-    stop: &Stop,
-) -> Vec<TestResult> {
-    let (start, meeting, stop_all) = (Instant::now(), InProcess::default(), stop.child());
-    let mut uuids = Vec::from_iter(gpus.iter().map(|gpu| gpu.uuid.clone()));
-    uuids.dedup();
-    let reports = all_at_once(gpus.iter().enumerate(), |(rank, gpu)| {
-        let seat = Seat {
-            gpus: uuids.clone(),
-            ordinal: uuids.iter().take_while(|uuid| **uuid != gpu.uuid).count(),
-            rank,
-            ranks: gpus.len(),
-            seed,
-            workload: Workload {
-                collectives: Collective::ALL.into(),
-                duration: step.duration,
-            },
-            route: Route::WithinNode,
-            patience: context.config.tests.hang_timeout.0,
-        };
-        let report = run_rank(context, &seat, &meeting, &stop_all);
-        if let Some(halt) = &report.halt {
-            meeting.0.get_or_init(|| Err(halt.clone()));
-            stop_all.request();
+struct Attempt<'a> {
+    context: &'a Context,
+    settings: Settings,
+    plan: &'a RunPlan,
+    gpus: &'a [&'a Gpu],
+    stop: &'a Stop,
+}
+
+struct Judged {
+    results: Vec<TestResult>,
+    /// Whether there was wrong data that points at no GPU.
+    is_unexplained: bool,
+}
+
+impl Attempt<'_> {
+    fn run(&self, step: Step) -> Judged {
+        let start = Instant::now();
+        let reports = self.run_ranks(step.duration);
+        let mut results = collective::judge(&NodeRun {
+            gpus: self.gpus,
+            reports: &reports,
+            step,
+            seed: self.plan.seed,
+            seconds: start.elapsed().as_secs_f64(),
+            floor: self.settings.floors.get(&step.test).copied(),
+            was_stopped: self.stop.requested(),
+        });
+        // With no rank to blame, all of them may still be slower than they used to be.
+        if !results.iter().any(|result| result.facts.slow) {
+            for result in &mut results {
+                if let Some(slow) = burn::slowness(result, &[], self.plan, &self.settings) {
+                    slow.mark(result, false);
+                }
+            }
         }
-        report
-    });
-    collective::judge(&NodeRun {
-        gpus,
-        reports: &reports,
-        step,
-        seed,
-        seconds: start.elapsed().as_secs_f64(),
-        floor: context.config.tests.floors.get(&step.test).copied(),
-        was_stopped: stop.requested(),
-    })
+        let ranks = Ranks(&reports);
+        Judged {
+            results,
+            is_unexplained: ranks.wrong_data().next().is_some() && ranks.wrong().is_empty(),
+        }
+    }
+
+    fn run_ranks(&self, duration: Duration) -> Vec<RankReport> {
+        let (meeting, stop_all) = (InProcess::default(), self.stop.child());
+        let mut uuids = Vec::from_iter(self.gpus.iter().map(|gpu| gpu.uuid.clone()));
+        uuids.dedup();
+        all_at_once(self.gpus.iter().enumerate(), |(rank, gpu)| {
+            let seat = Seat {
+                gpus: uuids.clone(),
+                ordinal: uuids.iter().take_while(|uuid| **uuid != gpu.uuid).count(),
+                rank,
+                ranks: self.gpus.len(),
+                seed: self.plan.seed,
+                workload: Workload {
+                    collectives: Collective::ALL.into(),
+                    duration,
+                },
+                route: Route::WithinNode,
+                patience: self.settings.hang_timeout.0,
+            };
+            let report = run_rank(self.context, &seat, &meeting, &stop_all);
+            if let Some(halt) = &report.halt {
+                meeting.0.get_or_init(|| Err(halt.clone()));
+                stop_all.request();
+            }
+            report
+        })
+    }
 }

@@ -72,12 +72,19 @@ impl RankTask {
             start_nvml(platform)
         });
         let sensors = &Sensors::new(platform, nvml.as_ref(), &seat.gpus[seat.ordinal..][..1]);
+        if link.stop.requested() {
+            return Err(Halt::Stopped);
+        }
         if sensors.strangers() > 0 {
             return Err(taken());
         }
         let device = platform.open_device(&seat.gpus, seat.ordinal)?;
         // Seen from a container, this process is a stranger too.
-        let own = sensors.strangers().min(1);
+        let own = if sensors.lists_this_process() {
+            0
+        } else {
+            sensors.strangers().min(1)
+        };
         let is_taken = &AtomicBool::new(false);
         thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();

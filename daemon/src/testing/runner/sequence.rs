@@ -379,18 +379,7 @@ impl<'a> Runner<'a> {
     fn test_nccl(&self, gpus: &[&Gpu], step: Step) {
         let subjects = Vec::from_iter(gpus.iter().map(|gpu| gpu.subject()));
         self.test_whole_node(step.test, &subjects, |stop| {
-            let mut results = nccl::run(self.context, gpus, step, self.plan.seed, stop);
-            // With no rank to blame, all of them may still be slower than they used to be.
-            if !results.iter().any(|result| result.facts.slow) {
-                for result in &mut results {
-                    if let Some(slow) =
-                        burn::slowness(result, &[], self.plan, &self.context.config.tests)
-                    {
-                        slow.mark(result, false);
-                    }
-                }
-            }
-            results
+            nccl::run(self.context, self.plan, gpus, step, stop)
         });
     }
 

@@ -18,6 +18,8 @@ use crate::burn::{
 /// these fractions of the largest.
 const SIZES: [(u32, u64); 3] = [(13, 16), (22, 4), (LARGEST, 1)];
 const LARGEST: u32 = 28;
+/// A vote that a faulty link has spoilt cannot make the largest size smaller than this.
+const LEAST_LARGEST: u32 = 12;
 /// The buffers for this many of the largest calls take an eighth of the memory at most.
 const LARGEST_CALLS: u64 = 8;
 const MEMORY_PER_BYTE: u64 = 2 * LARGEST_CALLS * 8;
@@ -59,9 +61,10 @@ impl Rank<'_> {
             tallies: allocate(self.ranks as u64 * Tally::BYTES)?,
             buffers: Region::default(),
             calls: 0,
+            unconfirmed: Vec::new(),
         };
         let fits = (self.device.facts().memory_bytes / MEMORY_PER_BYTE).ilog2();
-        let largest = 1 << round.least(fits.min(LARGEST))?;
+        let largest = 1 << round.least(fits.min(LARGEST))?.max(LEAST_LARGEST);
         round.buffers = allocate(2 * LARGEST_CALLS * largest)?;
 
         let layouts = self.layouts(workload, largest);
@@ -105,6 +108,9 @@ struct Round<'a> {
     buffers: Region,
     /// So far, which gives each its own seed.
     calls: u64,
+    /// From the last batch. A rank that aborts can leave stale data in the others' results, so they
+    /// count only once all ranks have come through another wait.
+    unconfirmed: Vec<Wrong>,
 }
 
 impl Round<'_> {
@@ -115,8 +121,13 @@ impl Round<'_> {
         device.synchronize()?;
         self.report.waits += 1;
         watcher.begin_wait(self.report);
-        self.communicator
-            .run(device, calls, &|| watcher.keep_waiting())
+        let seconds = self
+            .communicator
+            .run(device, calls, &|| watcher.keep_waiting())?;
+        for wrong in self.unconfirmed.drain(..) {
+            self.report.add_wrong(wrong);
+        }
+        Ok(seconds)
     }
 
     /// The least of all ranks' numbers. No rank leaves before all have come.
@@ -224,7 +235,7 @@ impl Round<'_> {
                     layout.collective,
                     layout.bytes()
                 );
-                self.report.add_wrong(Wrong {
+                self.unconfirmed.push(Wrong {
                     collective: layout.collective,
                     sender: sender_of(segment),
                     elements: tally.wrong,

@@ -37,6 +37,8 @@ pub enum NcclFault {
     Silent,
     /// Its process dies in a call.
     Dies,
+    /// It gets an error in its first all-reduce, and the others get stale data from it and no error.
+    Aborts,
     /// It cannot join.
     Refuses,
 }
@@ -218,9 +220,12 @@ impl Joined {
 impl Communicator for Joined {
     fn run(&self, device: &dyn Device, calls: &[Call], waiting: Waiting<'_>) -> Result<f64> {
         let mut own = vec![1.0, 0.0];
+        let aborts =
+            self.fault == Some(NcclFault::Aborts) && calls[0].collective == Collective::AllReduce;
         match self.fault {
             Some(NcclFault::Slow { percent }) => own[0] = 100.0 / (100 - percent) as f32,
             Some(NcclFault::SendsWrong) => own[1] = 1.0,
+            Some(NcclFault::Aborts) => own[1] = f32::from(aborts),
             Some(NcclFault::Silent) => loop {
                 thread::park();
             },
@@ -234,6 +239,9 @@ impl Communicator for Joined {
             own.extend(floats);
         }
         let all = hub::swap(&self.hub, &own, self.ranks, waiting)?;
+        if aborts {
+            return Err(Halt::Broken("NCCL error 3: simulated".into()));
+        }
         let messages = Vec::from_iter(all.iter().map(|floats| Message::read(floats)));
         for (number, call) in calls.iter().enumerate() {
             let mut result = self.result(call, number, &messages);

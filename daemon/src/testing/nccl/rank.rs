@@ -1,0 +1,71 @@
+//! Supervises the worker of one rank.
+
+use std::time::Duration;
+
+use gpunode_core::{burn::Halt, collective::RankReport};
+
+use super::{
+    seat::Seat,
+    task::{RankTask, Update},
+};
+use crate::{
+    Context, Stop,
+    os::command::wait_until,
+    testing::library_dirs::LibraryDirs,
+    worker::{self, Ending, Launch},
+};
+
+/// Beyond a rank's own patience, so that one that is only waiting can say so.
+const TIME_TO_GIVE_UP: Duration = Duration::from_secs(2);
+/// Undoing the mappings between many GPUs may keep a killed rank in the driver for a while.
+const TIME_TO_DIE: Duration = Duration::from_secs(20);
+
+/// Carries NCCL's unique id from rank 0 to the others.
+pub trait Meeting {
+    fn publish(&self, unique_id: &str);
+    /// Gives the id once it is there, or why it will not come.
+    fn wait(&self) -> Result<String, Halt>;
+}
+
+/// Returns once the rank's worker has gone. A rank 0 with no NCCL publishes nothing.
+pub fn run_rank(context: &Context, seat: &Seat, meeting: &dyn Meeting, stop: &Stop) -> RankReport {
+    let unique_id = match (seat.rank > 0).then(|| meeting.wait()).transpose() {
+        Ok(unique_id) => unique_id,
+        Err(halt) => return RankReport::halted(halt),
+    };
+    if stop.requested() {
+        return RankReport::halted(Halt::Stopped);
+    }
+    let task = RankTask {
+        seat: seat.clone(),
+        unique_id,
+        nccl_dirs: LibraryDirs::after(context.config.tests.nccl_dir.as_ref()),
+    };
+    let launch = Launch {
+        lane: seat.gpus[seat.ordinal].clone(),
+        silence: seat.patience + TIME_TO_GIVE_UP,
+        environment: seat.environment(),
+        account: None,
+    };
+    let (mut report, mut has_ended) = (RankReport::default(), false);
+    let ending = worker::supervise(context, &task, &launch, stop, |update| match update {
+        Update::UniqueId(unique_id) => meeting.publish(&unique_id),
+        Update::SoFar(so_far) => report = so_far,
+        Update::Ended(last) => (report, has_ended) = (last, true),
+    });
+    let has_gone = || !context.unkillable.remaining().contains_key(&launch.lane);
+    let halt = match ending {
+        Ending::Unkillable { .. } if !wait_until(TIME_TO_DIE, has_gone) => {
+            Halt::Stuck(ending.to_string())
+        }
+        _ if has_ended => return report,
+        Ending::Stopped => Halt::Stopped,
+        Ending::Hung(_) | Ending::Unkillable { .. } => Halt::Hung(ending.to_string()),
+        Ending::Finished | Ending::Crashed(_) => Halt::Broken(ending.to_string()),
+    };
+    RankReport {
+        vanished: true,
+        halt: Some(halt),
+        ..report
+    }
+}
