@@ -51,12 +51,12 @@ impl<'a> Ranks<'a> {
         let least = self.0.iter().map(|report| report.waits).min();
         let halt =
             |is: fn(&Halt) -> bool| move |report: &RankReport| report.halt.as_ref().is_some_and(is);
-        // A rank's error is the weakest sign, since NCCL also gives one when a neighbour has gone.
+        // The clearest sign first. NCCL can also give an error when a neighbour has vanished.
         let signs: [&dyn Fn(&RankReport) -> bool; 4] = [
             &halt(|halt| matches!(halt, Halt::Cuda { .. } | Halt::Stuck(_))),
             &|report| report.vanished && Some(report.waits) == least,
-            &|report| least < furthest && Some(report.waits) == least,
             &halt(|halt| matches!(halt, Halt::Broken(_))),
+            &|report| least < furthest && Some(report.waits) == least,
         ];
         let showing = |sign: &dyn Fn(&RankReport) -> bool| {
             Vec::from_iter(

@@ -49,7 +49,7 @@ pub struct RankReport {
     /// Whether it hung or crashed outside such a wait, and so could not say how it ended.
     pub vanished: bool,
     /// Why it ended early. `Unsupported` means that there is no NCCL, and `Hung` on a rank that has
-    /// not vanished means that it gave up waiting.
+    /// not vanished means that it gave up waiting, or lost a neighbour.
     pub halt: Option<Halt>,
 }
 

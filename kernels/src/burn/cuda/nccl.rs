@@ -26,6 +26,7 @@ use crate::{
 /// The first with calls that do not block.
 const OLDEST_VERSION: c_int = 21_403;
 const SUCCESS: Status = 0;
+const REMOTE_ERROR: Status = 6;
 const IN_PROGRESS: Status = 7;
 const FLOAT: c_int = 7;
 const SUM: c_int = 0;
@@ -117,7 +118,12 @@ impl Loaded {
         };
         let (name, last) = (name.to_string_lossy(), last.to_string_lossy());
         let said = one_line(&format!("{name}\n{last}"));
-        Err(Halt::Broken(format!("NCCL error {status}: {said}")))
+        let error = format!("NCCL error {status}: {said}");
+        Err(if status == REMOTE_ERROR {
+            Halt::Hung(error)
+        } else {
+            Halt::Broken(error)
+        })
     }
 }
 

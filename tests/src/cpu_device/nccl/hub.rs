@@ -14,7 +14,7 @@ use gpunode_kernels::burn::{collective::Waiting, device::Result};
 const LOOK_UP_INTERVAL: Duration = Duration::from_millis(10);
 
 fn remote(error: io::Error) -> Halt {
-    Halt::Broken(format!("NCCL error 6: a remote process has gone: {error}"))
+    Halt::Hung(format!("NCCL error 6: a remote process has gone: {error}"))
 }
 
 /// Gives the hub's path. Nodes in other network namespaces can reach a path too.
