@@ -115,7 +115,7 @@ fn a_real_run_has_all_its_sms_shapes_and_routes() {
             ">4076</td>",
             "CUDA 13.0 in",
             "nvcc-ptx-debug",
-            "Not run: tensor, shmoo.",
+            "Not run: tensor, host, nccl, rdma, shmoo.",
         ],
     );
 }

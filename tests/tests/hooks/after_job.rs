@@ -29,6 +29,8 @@ fn a_recent_pass_excuses_a_gpu_unless_its_job_failed_or_something_cast_doubt_on_
     let node = Cluster::new(2, "");
     assert!(!node.is_tested_by(0, || node.job("1", "0", 0)));
     assert!(node.is_tested_by(0, || node.job("2", "0", 1)));
+    // Until the look that follows that test, it is still owed, and would pass for the doubt below.
+    node.wait_for("the pass to count", |report| report.owed.is_empty());
     assert!(node.is_tested_by(0, || {
         node.start_job("3", "0");
         node.node
