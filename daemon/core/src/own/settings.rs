@@ -12,9 +12,6 @@ use crate::{
     time::Period,
 };
 
-/// Kept for built-in tests, so that no site's name has to change when they come.
-const RESERVED: [&str; 3] = ["rdma", "nccl", "host"];
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct OwnTests(BTreeMap<String, Program>);
@@ -112,7 +109,6 @@ fn taken_by(name: OwnName) -> Option<&'static str> {
     match word.parse() {
         Ok(Selection::Profile(_)) => Some("a profile's"),
         Ok(Selection::Test(test)) if !test.is_own() => Some("a built-in test's"),
-        _ if RESERVED.contains(&word.as_str()) => Some("reserved for a built-in test"),
         _ if word.parse::<CheckName>().is_ok() => Some("a check's"),
         _ if kernel_log::names_a_fault(&word) || word.starts_with("drill-") => {
             Some("that of a fault from the kernel log")
@@ -136,7 +132,7 @@ mod tests {
             ("memory", "a built-in test's"),
             ("GEMM_FP64", "a built-in test's"),
             ("Burn_In", "a profile's"),
-            ("nccl", "reserved"),
+            ("nccl", "a built-in test's"),
             ("temperature", "a check's"),
             ("xid79", "kernel log"),
             ("drill-xid79", "kernel log"),
