@@ -32,7 +32,7 @@ pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// These only read, so they are repeated until the daemon and Slurm have caught up.
 const LOOKS: [&str; 3] = ["gpunodectl status", "gpunodectl events", "sinfo"];
 /// What differs from run to run, and what stands for it.
-const VARYING: [(&str, &str); 6] = [
+const VARYING: [(&str, &str); 7] = [
     (r"\d{4}-\d\d-\d\d[ T]", ""),
     (r"([\s(])\d\d:\d\d(:\d\d)?Z?", "${1}TIME"),
     (r"\b[\d.]+\s+(s|min|h|d)\b", "SPAN"),
@@ -41,6 +41,8 @@ const VARYING: [(&str, &str); 6] = [
         "RATE",
     ),
     (r"\b(seed|pid|job|at)\s+\d[\d.]*\s", "$1 "),
+    // A replay lasts as long as its test did.
+    (r"(--gpu\s+GPU-\S+\s+--duration)\s+\d+s", "$1 SPAN"),
     (r"0x[0-9a-f]{8,}", "BITS"),
 ];
 
