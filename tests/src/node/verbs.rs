@@ -31,6 +31,8 @@ pub enum AdapterFault {
     Silent,
     /// It cannot be opened.
     Closed,
+    /// Its queue pairs cannot be connected, as on an Ethernet port without RoCE.
+    Unconnectable,
 }
 
 impl SimNode {
@@ -120,6 +122,9 @@ impl Endpoint for SimEndpoint {
     }
 
     fn connect(&mut self, peer: &str) -> Result<(), String> {
+        if self.own.fault == Some(AdapterFault::Unconnectable) {
+            return Err("cannot connect: Invalid argument".into());
+        }
         self.peer = serde_json::from_str(peer).map_err(|error| error.to_string())?;
         Ok(())
     }

@@ -33,7 +33,7 @@ pub(crate) fn between(
         let threads = sides.map(|((node, rail), side, outbox, inbox)| {
             scope.spawn(move || {
                 let order = Order {
-                    port: &usable_ports(node).unwrap()[rail],
+                    port: &usable_ports(node, &Default::default()).unwrap()[rail],
                     side,
                     seed: 1,
                     duration,
@@ -104,7 +104,7 @@ fn a_port_that_is_down_does_not_move_the_other_rails() {
     let rig = Rig::new(0);
     rig.node.add_rdma_ports(12).unwrap();
     rig.node.set_infiniband("mlx5_1", false).unwrap();
-    let ports = usable_ports(&rig.node).unwrap();
+    let ports = usable_ports(&rig.node, &Default::default()).unwrap();
     assert_eq!(ports.len(), 11);
     assert!(
         ports
@@ -121,7 +121,7 @@ fn virtual_functions_and_the_adapters_of_nvlink_are_no_rails() {
         .set_adapter(0, "device/vpd", "SMDL=SW_MNG")
         .unwrap();
     rig.node.set_adapter(1, "device/physfn", "").unwrap();
-    let ports = usable_ports(&rig.node).unwrap();
+    let ports = usable_ports(&rig.node, &Default::default()).unwrap();
     let rails = Vec::from_iter(ports.iter().map(|port| (port.name(), port.rail)));
     assert_eq!(rails, [("mlx5_2/1".into(), 0)]);
 }

@@ -53,6 +53,12 @@ fn each_fault_names_its_port_alone_and_only_wrong_data_drains() {
             false,
             "3 ports checked, 3 with a sibling too, at 380 Gb/s or more; not tested: mlx5_2/1",
         ),
+        (
+            Some(Unconnectable),
+            Pass,
+            false,
+            "3 ports checked, 3 with a sibling too, at 380 Gb/s or more; not tested: mlx5_2/1: cannot connect",
+        ),
         (Some(Slow(100.0)), Warn, false, slow),
         (Some(SlowCable(100.0)), Warn, false, slow),
         (
@@ -81,6 +87,20 @@ fn each_fault_names_its_port_alone_and_only_wrong_data_drains() {
             "{fault:?}"
         );
     }
+}
+
+#[test]
+fn a_port_that_the_site_ignores_is_left_alone() {
+    let rig = node_with(Some(AdapterFault::Wrong));
+    rig.configure("network.ignore = ['mlx5_2/1']");
+    assert_eq!(
+        rig.diag(Test::Rdma, 0).detail,
+        "3 ports checked, 3 with a sibling too, at 380 Gb/s or more"
+    );
+    rig.configure("network.ignore = ['mlx5_0', 'mlx5_1', 'mlx5_2', 'mlx5_3']");
+    rig.ctl(&["diag", "rdma"])
+        .exits(3)
+        .says("network.ignore lists every");
 }
 
 #[test]

@@ -21,8 +21,8 @@ const SHARE_OF_LINK: f64 = 0.5;
 pub struct Port {
     pub adapter: String,
     pub number: u8,
-    /// Its place among the node's ports by PCI address. Those that are down count too, so that it
-    /// is the same on equal nodes.
+    /// Its place among the node's ports by PCI address. Those that are down or ignored count too,
+    /// so that it is the same on equal nodes.
     pub rail: usize,
     /// `None` for RDMA in software.
     pub pci: Option<PciAddress>,

@@ -6,7 +6,7 @@ use gpunode_core::{
     fabric::{Offer, Port, is_selected, nearest_gpus},
     gpu::{self, Gpu},
     pci::PciAddress,
-    rules::Occasion,
+    rules::{NetworkSettings, Occasion},
     whole_node::rdma,
 };
 use serde::{Deserialize, Serialize};
@@ -106,7 +106,7 @@ impl Equipment {
 
 /// Loads the libraries, which may be on a stuck mount, and opens no GPU.
 #[derive(Serialize, Deserialize)]
-pub(super) struct LoadLibraries(LibraryDirs);
+pub(super) struct LoadLibraries(LibraryDirs, NetworkSettings);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Libraries {
@@ -122,14 +122,17 @@ impl Task for LoadLibraries {
         let no_nccl = platform.load_nccl(&self.0.list(platform)).err();
         link.send(&Libraries {
             no_nccl: no_nccl.map(|halt| halt.to_string()),
-            ports: usable_ports(platform).unwrap_or_default(),
+            ports: usable_ports(platform, &self.1).unwrap_or_default(),
         });
     }
 }
 
 impl Libraries {
     fn load(context: &Context, timeout: Duration, stop: &Stop) -> Result<Self, String> {
-        let task = LoadLibraries(LibraryDirs::after(context.config.tests.nccl_dir.as_ref()));
+        let task = LoadLibraries(
+            LibraryDirs::after(context.config.tests.nccl_dir.as_ref()),
+            context.config.network.clone(),
+        );
         let launch = Launch {
             lane: LoadLibraries::NAME.into(),
             silence: timeout,

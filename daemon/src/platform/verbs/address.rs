@@ -1,4 +1,4 @@
-//! What a peer has to know of a queue pair, and the choice of a RoCE port's address.
+//! What a peer has to know of a queue pair, and the choice of a port's address and partition.
 
 use std::net::Ipv6Addr;
 
@@ -41,9 +41,27 @@ pub(super) fn best_gid(entries: impl Iterator<Item = GidEntry>) -> Option<GidEnt
     used.min_by_key(drawbacks)
 }
 
+/// The index of the first P_Key that makes the port a full member of a partition. Two limited
+/// members cannot talk, so with any other key a port cannot even reach itself.
+pub(super) fn full_member_index(keys: impl Iterator<Item = u16>) -> Option<u16> {
+    const FULL_MEMBER: u16 = 0x8000;
+    // The bit alone marks an unused entry.
+    (0..=u16::MAX)
+        .zip(keys)
+        .find_map(|(index, key)| (key > FULL_MEMBER).then_some(index))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn limited_and_unused_partition_keys_are_passed_over() {
+        let index = |keys: &[u16]| full_member_index(keys.iter().copied());
+        assert_eq!(index(&[0xffff, 0x8001]), Some(0));
+        assert_eq!(index(&[0x7fff, 0x8000, 0, 0x8012, 0xffff]), Some(3));
+        assert_eq!(index(&[0x7fff, 0x8000, 0]), None);
+    }
 
     #[test]
     fn roce_v2_over_ipv4_is_best_and_an_empty_entry_is_no_address() {

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     abi::{self, AhAttr, Gid, GlobalRoute, QpAttr},
-    address::{Address, GidEntry, best_gid},
+    address::{Address, GidEntry, best_gid, full_member_index},
     library::Verbs,
 };
 use crate::platform::{Endpoint, NO_ANSWER, Operation};
@@ -76,6 +76,7 @@ pub(super) struct QueuePair {
     verbs: &'static Verbs,
     port: u8,
     gid_index: u8,
+    pkey_index: u16,
     own: Address,
     peer: Option<Address>,
 }
@@ -128,6 +129,15 @@ fn choose_gid(
     best_gid((0..=u8::MAX).take(entries as usize).filter_map(entry))
 }
 
+fn choose_partition(adapter: &str, port: u8) -> Option<u16> {
+    let key = |index: u16| {
+        let path = format!("/sys/class/infiniband/{adapter}/ports/{port}/pkeys/{index}");
+        let text = fs::read_to_string(path).ok()?;
+        u16::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()
+    };
+    full_member_index((0..=u16::MAX).map_while(key))
+}
+
 impl QueuePair {
     pub(super) fn open(
         verbs: &'static Verbs,
@@ -149,6 +159,12 @@ impl QueuePair {
         let entries = if is_roce { link.gid_tbl_len } else { 1 };
         let gid = choose_gid(verbs, &context, (adapter, port), entries)
             .ok_or("it has no address in this network namespace")?;
+        let pkey_index = match is_roce {
+            true => 0,
+            false => {
+                choose_partition(adapter, port).ok_or("it is a full member of no partition")?
+            }
+        };
 
         // Not zeros, so that this thread touches the pages and they come from its NUMA node.
         let mut memory = vec![u64::MAX; 2 * words + PAGE_BYTES / 8];
@@ -212,6 +228,7 @@ impl QueuePair {
             verbs,
             port,
             gid_index: gid.index,
+            pkey_index,
         })
     }
 
@@ -313,6 +330,7 @@ impl Endpoint for QueuePair {
         let (own, reads) = (self.own, self.own.reads.min(peer.reads));
         let initial = QpAttr {
             qp_state: abi::QPS_INIT,
+            pkey_index: self.pkey_index,
             port_num: self.port,
             qp_access_flags: REMOTE_ACCESS,
             ..Default::default()

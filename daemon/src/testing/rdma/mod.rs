@@ -25,6 +25,7 @@ pub(crate) fn run(context: &Context, step: Step, seed: u64, stop: &Stop) -> Test
         duration: step.duration,
         patience: settings.hang_timeout.0 / 10,
         seed,
+        network: context.config.network.clone(),
     };
     node_test::run(
         context,

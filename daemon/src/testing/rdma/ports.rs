@@ -1,6 +1,6 @@
 //! The ports that transfers can go through.
 
-use gpunode_core::{text::leading_digits, whole_node::rdma::Port};
+use gpunode_core::{rules::NetworkSettings, text::leading_digits, whole_node::rdma::Port};
 
 use crate::{
     observe::survey::{
@@ -10,14 +10,25 @@ use crate::{
     platform::Platform,
 };
 
-/// The active ports, in the order of their rails; or why there is none to use.
-pub fn usable_ports(platform: &dyn Platform) -> Result<Vec<Port>, String> {
+/// The active ports that the site does not ignore, in the order of their rails; or why there is
+/// none to use.
+pub fn usable_ports(
+    platform: &dyn Platform,
+    network: &NetworkSettings,
+) -> Result<Vec<Port>, String> {
     let mut all = all_ports(platform);
     if all.is_empty() {
         return Err("there is no InfiniBand or RoCE adapter".into());
     }
     all.sort_by_key(|(port, _)| (port.pci, port.adapter.clone(), port.number));
-    let numbered = all.into_iter().enumerate();
+    let is_ignored = |port: &Port| network.ignores(&port.adapter, port.number.into(), port.pci);
+    if all.iter().all(|(port, _)| is_ignored(port)) {
+        return Err("network.ignore lists every InfiniBand and RoCE port".into());
+    }
+    let numbered = all
+        .into_iter()
+        .enumerate()
+        .filter(|(_, (port, _))| !is_ignored(port));
     let active =
         numbered.filter_map(|(rail, (port, is_active))| is_active.then_some(Port { rail, ..port }));
     match Vec::from_iter(active) {

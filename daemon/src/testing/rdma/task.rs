@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpunode_core::whole_node::rdma::{PathRun, Port, Setback, Traffic, sibling_paths};
+use gpunode_core::{
+    rules::NetworkSettings,
+    whole_node::rdma::{PathRun, Port, Setback, Traffic, sibling_paths},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{ports::usable_ports, traffic};
@@ -25,6 +28,7 @@ pub(super) struct RdmaTask {
     /// For one transfer.
     pub patience: Duration,
     pub seed: u64,
+    pub network: NetworkSettings,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +44,7 @@ impl Task for RdmaTask {
     type Update = Update;
 
     fn run(self, platform: &dyn Platform, link: &Link<Update>) {
-        let ports = match usable_ports(platform) {
+        let ports = match usable_ports(platform, &self.network) {
             Ok(ports) => ports,
             Err(reason) => return link.send(&Update::Skipped(reason)),
         };
@@ -106,16 +110,17 @@ impl Tester<'_> {
             traffic::open(self.platform, &self.ports[place], self.words).map_err(Setback::Unusable)
         };
         let (mut near, mut far) = (open(from)?, open(to)?);
-        let patience = match from == to {
-            true => self.task.patience,
-            false => self.task.patience.min(SIBLING_PATIENCE),
+        // To connect a port to itself sends nothing, so only this host's set-up can refuse it.
+        // On RoCE, to connect it to a sibling takes a route and an answer to ARP.
+        let (refused, patience): (fn(String) -> Setback, _) = match from == to {
+            true => (Setback::Unusable, self.task.patience),
+            false => (Setback::Unreached, self.task.patience.min(SIBLING_PATIENCE)),
         };
         far.connect(&near.address())
             .and_then(|()| near.connect(&far.address()))
-            .and_then(|()| {
-                let began = Instant::now();
-                near.transfer(Operation::Write, 1, &mut || self.may_wait(began, patience))
-            })
+            .map_err(refused)?;
+        let began = Instant::now();
+        near.transfer(Operation::Write, 1, &mut || self.may_wait(began, patience))
             .map_err(Setback::Unreached)?;
         Ok([near, far])
     }
