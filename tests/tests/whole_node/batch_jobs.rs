@@ -15,6 +15,16 @@ fn in_job(rig: &Rig, job: &str, arguments: &[&str]) -> Run {
     Run::of(rig.command("ctl").args(arguments).env("SLURM_JOB_ID", job))
 }
 
+/// One for each test that is under way.
+fn locks(rig: &Rig) -> usize {
+    let files = fs::read_dir(rig.paths.runtime_dir.join("tests"))
+        .into_iter()
+        .flatten();
+    files
+        .filter(|file| file.as_ref().unwrap().path().extension().is_none())
+        .count()
+}
+
 #[test]
 fn the_prolog_of_a_job_without_gpus_stops_them() {
     let rig = Rig::new(1);
@@ -22,18 +32,10 @@ fn the_prolog_of_a_job_without_gpus_stops_them() {
     let _daemon = rig.start();
     rig.ctl(&["diag", "host", "--duration", "1h", "--detach"])
         .exits(0);
-    let locks = || {
-        let files = fs::read_dir(rig.paths.runtime_dir.join("tests"))
-            .into_iter()
-            .flatten();
-        files
-            .filter(|file| file.as_ref().unwrap().path().extension().is_none())
-            .count()
-    };
-    eventually(|| (locks() == 1).then_some(())).unwrap();
+    eventually(|| (locks(&rig) == 1).then_some(())).unwrap();
 
     in_job(&rig, "7", &["hook", "slurm-prolog"]).exits(0);
-    assert_eq!(locks(), 0);
+    assert_eq!(locks(&rig), 0);
     let result = result_of(
         &rig.ctl(&["diag", "--attach", "--json"]).report(),
         Test::Host,
@@ -65,4 +67,30 @@ fn a_process_on_a_gpu_outside_the_run_keeps_them_off() {
     rig.ctl(&["diag", "sm", "host", "--gpu", "0"])
         .exits(0)
         .says("it needs the whole node, and a GPU is in use");
+}
+
+#[test]
+fn a_process_that_takes_a_gpu_during_the_run_ends_them() {
+    let rig = Rig::new(1);
+    rig.node.add_rdma_ports(1).unwrap();
+    let _daemon = rig.start();
+    rig.ctl(&[
+        "diag",
+        "power",
+        "host",
+        "rdma",
+        "--duration",
+        "1h",
+        "--detach",
+    ])
+    .exits(0);
+    eventually(|| (locks(&rig) == 2).then_some(())).unwrap();
+
+    rig.node.make_busy(0).unwrap();
+    eventually(|| (locks(&rig) == 0).then_some(())).unwrap();
+    let report = rig.ctl(&["diag", "--attach", "--json"]).report();
+    for test in [Test::Host, Test::Rdma] {
+        let detail = result_of(&report, test).detail;
+        assert_eq!(detail, "it needs the whole node, and a GPU is in use");
+    }
 }

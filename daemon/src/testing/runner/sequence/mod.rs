@@ -2,8 +2,11 @@
 //! then the site's own tests. The compilers and MPI need no GPU, and work beside the first part.
 //! So does `host`, once the GPUs are in `power`, which asks little of the CPUs and their memory.
 
+mod barred;
+mod each_gpu;
+
 use std::{
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
     time::Duration,
 };
@@ -11,18 +14,19 @@ use std::{
 use gpunode_core::{
     burn::{self, Halt, Step, StepRun},
     catalogue::{Stage, Test},
-    finding::{Outcome, Subject},
+    finding::Subject,
     gpu::Gpu,
     run::{RunPlan, RunUpdate, Target, TestResult},
 };
 
-use super::{attempt::Attempt, progress::Progress, shmoo, whole_node};
+use self::{barred::Barred, each_gpu::Tested};
+use super::{attempt::Attempt, progress::Progress, shmoo, whole_node::WholeNode};
 use crate::{
     Context, Stop,
     os::threads::{all_at_once, join},
     testing::{
         host, nccl, own, rdma, reservation,
-        toolchain::{self, DeviceTable, HeadStart, Routes},
+        toolchain::{self, HeadStart, Routes},
     },
 };
 
@@ -35,43 +39,7 @@ pub(super) struct Runner<'a> {
     on_update: &'a (dyn Fn(RunUpdate) + Sync),
     steps: Vec<Step>,
     progress: Progress<'a>,
-}
-
-/// A GPU after the tests that it runs by itself.
-struct Tested<'a> {
-    gpu: &'a Gpu,
-    /// Those that are not reported yet, since their speed is still to be judged.
-    results: Vec<TestResult>,
-    barred: Option<Barred>,
-}
-
-/// Why a GPU gets no more tests in this run.
-#[derive(Clone)]
-enum Barred {
-    Interrupted(String),
-    Skipped(String),
-}
-
-impl Barred {
-    fn after(run: &StepRun) -> Option<Self> {
-        let halt = run.measurement.halt.as_ref()?;
-        if halt.is_fault() {
-            Some(Self::Skipped(format!(
-                "not run, since {} failed",
-                run.step.test
-            )))
-        } else {
-            halt.is_interruption()
-                .then(|| Self::Interrupted(halt.to_string()))
-        }
-    }
-
-    fn result(&self, target: Target<'_>, test: Test) -> TestResult {
-        match self {
-            Self::Interrupted(reason) => target.interrupted(test, reason),
-            Self::Skipped(reason) => target.result(test, Outcome::Skipped, reason),
-        }
-    }
+    whole_node: WholeNode<'a>,
 }
 
 fn targets(gpu: &Gpu) -> Vec<Target<'_>> {
@@ -118,6 +86,7 @@ impl<'a> Runner<'a> {
             stop,
             on_update,
             progress: Progress::new(steps.clone(), on_update),
+            whole_node: WholeNode::new(context, plan, stop),
             steps,
         }
     }
@@ -238,107 +207,16 @@ impl<'a> Runner<'a> {
     }
 
     fn attempt(&self, targets: &[Target<'_>], steps: &[Step]) -> Result<Vec<StepRun>, Barred> {
-        self.reserved(targets, |attempt| attempt.run(steps))
+        self.reserved(targets, |attempt| self.run_steps(attempt, steps))
     }
 
-    fn steps_of(&self, gpu: &Gpu) -> Vec<Step> {
-        let time_scale = self.context.platform.time_scale();
-        let steps = burn::instance_steps(&self.plan.request, time_scale, gpu.turns());
-        steps.into_iter().filter(runs_alone).collect()
-    }
-
-    fn test_alone(&self, gpu: &'a Gpu, probes: Option<&Sender<DeviceTable>>) -> Tested<'a> {
-        let steps = &self.steps_of(gpu);
-        let barred = if gpu.busy {
-            Some(Barred::Interrupted(
-                Halt::Busy("a process is using the GPU".into()).to_string(),
-            ))
-        } else if gpu.mig_instances.as_ref().is_some_and(Vec::is_empty) {
-            Some(Barred::Skipped(
-                "MIG is on, and the GPU has no instances".into(),
-            ))
-        } else {
-            None
-        };
-        let mut tested = Tested {
-            gpu,
-            results: Vec::new(),
-            barred: barred.clone(),
-        };
-        // Instances have their own SMs and memory, so one's fault does not excuse the next.
-        for target in targets(gpu) {
-            let ended =
-                self.test_target(target, steps, probes, barred.clone(), &mut tested.results);
-            tested.barred = tested.barred.or(ended);
+    fn run_steps(&self, attempt: &Attempt<'_>, steps: &[Step]) -> Vec<StepRun> {
+        let runs = attempt.run(steps);
+        let met_a_process = |run: &StepRun| matches!(run.measurement.halt, Some(Halt::Busy(_)));
+        if runs.iter().any(met_a_process) {
+            self.whole_node.note_busy_gpu();
         }
-        tested
-    }
-
-    /// After a crash of our own, a fresh worker goes on with the next step.
-    fn test_target(
-        &self,
-        target: Target<'_>,
-        mut steps: &[Step],
-        mut probes: Option<&Sender<DeviceTable>>,
-        mut barred: Option<Barred>,
-        held: &mut Vec<TestResult>,
-    ) -> Option<Barred> {
-        while barred.is_none() && !steps.is_empty() {
-            let probes = probes.take();
-            match self.reserved(&[target], |attempt| {
-                Attempt { probes, ..*attempt }.run(steps)
-            }) {
-                Ok(runs) => {
-                    steps = &steps[runs.len()..];
-                    barred = runs.last().and_then(Barred::after);
-                    held.extend(runs.iter().map(|run| burn::judge(target, run)));
-                    self.report(held.extract_if(.., |result| result.outcome == Outcome::Fail));
-                }
-                Err(refused) => barred = Some(refused),
-            }
-        }
-        let barred = barred?;
-        held.extend(steps.iter().map(|step| barred.result(target, step.test)));
-        Some(barred)
-    }
-
-    fn judge_speed(
-        &self,
-        tested: &Tested<'_>,
-        result: &TestResult,
-        all: &[TestResult],
-    ) -> TestResult {
-        let slowness = |result: &TestResult| {
-            burn::slowness(result, all, self.plan, &self.context.config.tests)
-        };
-        let mut result = result.clone();
-        let Some(slow) = slowness(&result) else {
-            return result;
-        };
-        let rerun =
-            (slow.severe && tested.barred.is_none()).then(|| self.rerun(tested.gpu, &result));
-        match rerun.flatten() {
-            Some(rerun) if rerun.outcome == Outcome::Fail => return rerun,
-            rerun => {
-                let again = rerun.and_then(|rerun| slowness(&rerun));
-                slow.mark(&mut result, again.is_some_and(|again| again.severe));
-            }
-        }
-        result
-    }
-
-    fn rerun(&self, gpu: &Gpu, result: &TestResult) -> Option<TestResult> {
-        let target = Target {
-            gpu,
-            instance: result.instance.as_deref(),
-        };
-        let mut step = self
-            .steps_of(gpu)
-            .into_iter()
-            .find(|step| step.test == result.name)?;
-        step.duration = step.duration.min(super::attempt::LONGEST_RETRY);
-        let runs = self.attempt(&[target], &[step]).ok()?;
-        runs.first().map(|run| burn::judge(target, run))
+        runs
     }
 
     fn without_mig(&self, mut gpus: Vec<&'a Gpu>, test: Test) -> Vec<&'a Gpu> {
@@ -379,7 +257,11 @@ impl<'a> Runner<'a> {
     fn test_nccl(&self, gpus: &[&Gpu], step: Step) {
         let subjects = Vec::from_iter(gpus.iter().map(|gpu| gpu.subject()));
         self.test_whole_node(step.test, &subjects, |stop| {
-            nccl::run(self.context, self.plan, gpus, step, stop)
+            let results = nccl::run(self.context, self.plan, gpus, step, stop);
+            if !stop.requested() && results.iter().any(|result| result.interrupted) {
+                self.whole_node.note_busy_gpu();
+            }
+            results
         });
     }
 
@@ -399,17 +281,8 @@ impl<'a> Runner<'a> {
         subjects: &[Subject],
         work: impl FnOnce(&Stop) -> Vec<TestResult>,
     ) {
-        let (context, plan) = (self.context, self.plan);
-        whole_node::run(
-            context,
-            plan,
-            (test, subjects),
-            self.stop,
-            work,
-            |results| {
-                self.report(results);
-            },
-        );
+        self.whole_node
+            .run((test, subjects), work, |results| self.report(results));
     }
 
     fn test_toolchain(&self, gpus: &[&Gpu], step: Step, head_start: Option<HeadStart>) {
