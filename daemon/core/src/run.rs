@@ -141,7 +141,8 @@ pub struct Facts {
     /// Only some of the test was asked for, as of `toolchain` in `quick`.
     #[serde(skip_serializing_if = "Not::not")]
     pub partial: bool,
-    /// It went without a family of instructions, and may have run slower; or without a rate for its floor.
+    /// It went without a family of instructions, and may have run slower; or without a port, a CPU,
+    /// a NUMA node's memory or a rate for its floor.
     #[serde(skip_serializing_if = "Not::not")]
     pub left_out: bool,
     /// A copy went straight to another GPU, not through host memory.

@@ -76,6 +76,7 @@ fn it_keeps_to_the_memory_limit_of_any_cgroup_above_it() {
         write(used, 1 << 30).unwrap();
         let result = rig.diag(Test::Host, 0);
         assert_eq!(result.metrics["bytes_checked"], 0.0, "{}", result.detail);
+        assert!(result.facts.left_out);
         write(used, 0).unwrap();
         assert!(rig.diag(Test::Host, 0).metrics["bytes_checked"] > 0.0);
     }

@@ -3,7 +3,7 @@
 use gpunode_core::{catalogue::Test, finding::Outcome, report::Verdict};
 use gpunode_sim::node::AdapterFault;
 
-use crate::rig::Rig;
+use crate::{result_of, rig::Rig};
 
 /// Four ports, of which `mlx5_2` has `fault`.
 fn node_with(fault: Option<AdapterFault>) -> Rig {
@@ -101,6 +101,37 @@ fn a_port_that_the_site_ignores_is_left_alone() {
     rig.ctl(&["diag", "rdma"])
         .exits(3)
         .says("network.ignore lists every");
+}
+
+#[test]
+fn a_retest_without_the_bad_port_proves_nothing_until_an_operator_says_so() {
+    for ignores_the_port in [false, true] {
+        let rig = node_with(Some(AdapterFault::Wrong));
+        let daemon = rig.start();
+        rig.diag(Test::Rdma, 1);
+        rig.node
+            .set_adapter_fault("mlx5_2", Some(AdapterFault::Closed))
+            .unwrap();
+        rig.ctl(&["clear", "rdma"]).says("once rdma has passed");
+        let retest = rig.ctl(&["diag", "rdma", "--json"]).report();
+        let result = result_of(&retest, Test::Rdma);
+        assert!(
+            result.outcome == Outcome::Pass && result.facts.left_out,
+            "{result:?}"
+        );
+        rig.wait_for_verdict(Verdict::Unknown);
+
+        if ignores_the_port {
+            drop(daemon);
+            rig.configure("network.ignore = ['mlx5_2']");
+            let _daemon = rig.start();
+            rig.ctl(&["diag", "rdma"]).says("3 ports checked");
+            rig.wait_for_verdict(Verdict::Healthy);
+        } else {
+            rig.ctl(&["clear", "proof"]).exits(0);
+            rig.wait_for_verdict(Verdict::Healthy);
+        }
+    }
 }
 
 #[test]

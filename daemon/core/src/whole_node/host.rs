@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::verdicts::{Rated, WrongBytes, complain, judge_rates, mark_wrong};
+use super::verdicts::{Rated, WrongBytes, complain, judge_rates, listed, mark_wrong};
 use crate::{
     burn::Settings,
     catalogue::{RateMetric, Test},
@@ -45,6 +45,8 @@ pub struct NumaRun {
     pub node: usize,
     /// It had all of the node's CPUs, and enough of the node's own memory to overflow their caches.
     pub is_whole: bool,
+    /// Why the kernel would not give the test this node's own memory.
+    pub refusal: Option<String>,
     pub cpus: Vec<CpuRun>,
 }
 
@@ -59,6 +61,19 @@ pub struct NumaRate {
 }
 
 impl NumaRun {
+    fn was_checked(&self) -> bool {
+        self.gb_per_s() > 0.0
+    }
+
+    fn why_unchecked(&self) -> String {
+        let reason = match &self.refusal {
+            Some(error) => format!("cannot bind to its memory: {error}"),
+            None if self.cpus.iter().all(|cpu| cpu.chains == 0) => "cannot bind to its CPUs".into(),
+            None => "too little memory is free".into(),
+        };
+        format!("NUMA node {}: {reason}", self.node)
+    }
+
     fn is_rated(&self) -> bool {
         let had: f64 = self.cpus.iter().map(|cpu| cpu.cpu_share).sum();
         self.is_whole && had >= LEAST_CPU_SHARE * self.cpus.len() as f64
@@ -80,12 +95,15 @@ pub fn judge(nodes: &[NumaRun], settings: &Settings) -> TestResult {
         let reason = "no thread could be bound to a CPU";
         return TestResult::new(Test::Host, Subject::NODE, Outcome::Skipped, reason);
     }
-    let detail = format!(
-        "{} checked; {}",
-        counted(computed, "CPU"),
-        memory_in_words(nodes)
-    );
-    let mut result = TestResult::new(Test::Host, Subject::NODE, Outcome::Pass, detail);
+    let unchecked = nodes.iter().filter(|node| !node.was_checked());
+    let unchecked = Vec::from_iter(unchecked.map(NumaRun::why_unchecked));
+    let mut detail = vec![format!("{} checked", counted(computed, "CPU"))];
+    detail.extend(memory_in_words(nodes));
+    if !unchecked.is_empty() {
+        detail.push(format!("memory not tested: {}", listed(&unchecked)));
+    }
+    let mut result = TestResult::new(Test::Host, Subject::NODE, Outcome::Pass, detail.join("; "));
+    result.facts.left_out = !unchecked.is_empty() || computed < cpus().count();
     let bytes: u64 = cpus().map(|cpu| cpu.bytes_checked).sum();
     result.metrics.insert("bytes_checked".into(), bytes as f64);
     result
@@ -107,6 +125,7 @@ pub fn judge(nodes: &[NumaRun], settings: &Settings) -> TestResult {
         judge_rates(
             &mut result,
             &rates(nodes),
+            !nodes.iter().all(NumaRun::is_rated),
             settings,
             ("the host's memory is slow", action),
         );
@@ -134,20 +153,18 @@ pub fn judge(nodes: &[NumaRun], settings: &Settings) -> TestResult {
     result
 }
 
-fn memory_in_words(nodes: &[NumaRun]) -> String {
-    let tested = Vec::from_iter(nodes.iter().filter(|node| node.gb_per_s() > 0.0));
-    let Some(slowest) = tested.iter().map(|node| node.gb_per_s()).reduce(f64::min) else {
-        return "too little memory is free to test it".into();
-    };
+fn memory_in_words(nodes: &[NumaRun]) -> Option<String> {
+    let tested = Vec::from_iter(nodes.iter().filter(|node| node.was_checked()));
+    let slowest = tested.iter().map(|node| node.gb_per_s()).reduce(f64::min)?;
     let memory = format!("memory of {} checked", counted(tested.len(), "NUMA node"));
-    match tested.iter().all(|node| node.is_rated()) {
+    Some(match tested.iter().all(|node| node.is_rated()) {
         true => format!("{memory}, at {} or more", RateMetric::BYTES.show(slowest)),
         false => {
             format!(
                 "{memory}; too few of the CPUs, or too little memory, were free to judge its speed"
             )
         }
-    }
+    })
 }
 
 fn wrong_answers(nodes: &[NumaRun]) -> Vec<String> {
@@ -203,6 +220,7 @@ mod tests {
         let node = |(node, rate): (usize, &f64)| NumaRun {
             node,
             is_whole: true,
+            refusal: None,
             cpus: Vec::from([2 * node, 2 * node + 1].map(|cpu| CpuRun {
                 cpu,
                 chains: 3,
@@ -239,12 +257,36 @@ mod tests {
         let (mut settings, mut nodes) = (Settings::default(), nodes(&[200.0, 20.0]));
         settings.floors.insert(Test::Host, 180.0);
         nodes[1].is_whole = false;
-        assert_eq!(judge(&nodes, &settings).outcome, Outcome::Pass);
+        // Such a pass must not end the floor's fault.
+        let result = judge(&nodes, &settings);
+        assert_eq!(
+            (result.outcome, result.facts.left_out),
+            (Outcome::Pass, true)
+        );
+        assert!(!judge(&nodes, &Settings::default()).facts.left_out);
 
-        // Nor has one whose CPUs were shared, and such a pass must not end the floor's fault.
+        // Nor has one whose CPUs were shared.
         nodes[0].cpus[0].cpu_share = 0.1;
         let result = judge(&nodes, &settings);
         assert!(result.facts.left_out && !result.metrics.contains_key("gb_per_s"));
+    }
+
+    #[test]
+    fn memory_that_went_unchecked_is_left_out_with_its_reason() {
+        let mut nodes = nodes(&[200.0, 0.0]);
+        nodes[1].is_whole = false;
+        for (refusal, reason) in [
+            (None, "too little memory is free"),
+            (Some("denied"), "cannot bind to its memory: denied"),
+        ] {
+            nodes[1].refusal = refusal.map(String::from);
+            let result = judge(&nodes, &Settings::default());
+            let ending = format!("memory not tested: NUMA node 1: {reason}");
+            assert!(
+                result.facts.left_out && result.detail.ends_with(&ending),
+                "{result:?}"
+            );
+        }
     }
 
     #[test]

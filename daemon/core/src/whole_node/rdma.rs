@@ -145,6 +145,7 @@ pub fn judge(ports: &[Port], runs: &[PathRun], settings: &Settings) -> TestResul
         detail = format!("{detail}; not tested: {}", listed(&unusable));
     }
     let mut result = TestResult::new(Test::Rdma, Subject::NODE, Outcome::Pass, detail);
+    result.facts.left_out = !unusable.is_empty();
     let bytes = runs
         .iter()
         .filter_map(PathRun::traffic)
@@ -157,9 +158,12 @@ pub fn judge(ports: &[Port], runs: &[PathRun], settings: &Settings) -> TestResul
         .insert(Evidence::Ports.to_string(), serde_json::json!(rows));
 
     let action = "check that port's cable, and its adapter's PCIe link (lspci -vv)";
+    let lacks_a_rate = (ports.iter().zip(&rows))
+        .any(|(port, row)| is_typical(port, ports) && row.to_itself_gbps.is_none());
     judge_rates(
         &mut result,
         &rated,
+        lacks_a_rate,
         settings,
         ("a network port is slow", action),
     );
@@ -195,8 +199,12 @@ fn port_rates(ports: &[Port], place: usize, runs: &[PathRun]) -> PortRates {
     }
 }
 
+/// The slower links are for storage or management.
+fn is_typical(port: &Port, all: &[Port]) -> bool {
+    all.iter().all(|other| other.link_gbps <= port.link_gbps)
+}
+
 fn rated(ports: &[Port], rows: &[PortRates]) -> Vec<Rated> {
-    let fastest = ports.iter().map(|port| port.link_gbps).max();
     let rated = |(port, row): (&Port, &PortRates)| {
         let link = port.link_gbps;
         let least = (
@@ -209,8 +217,7 @@ fn rated(ports: &[Port], rows: &[PortRates]) -> Vec<Rated> {
                 .to_itself_gbps?
                 .min(row.with_sibling_gbps.unwrap_or(f64::MAX)),
             kind: u64::from(link) << 1 | u64::from(port.is_ethernet),
-            // The slower links are for storage or management.
-            is_typical: Some(link) == fastest,
+            is_typical: is_typical(port, ports),
             least: port.pci.map(|_| least),
         })
     };
@@ -288,6 +295,19 @@ mod tests {
             judge(&ports, &runs, &Settings::default()).outcome,
             Outcome::Pass
         );
+    }
+
+    #[test]
+    fn a_port_without_a_rate_is_left_out_only_where_a_floor_applies_to_it() {
+        let (mut settings, mut runs) = (Settings::default(), loops(&[380.0, 380.0]));
+        runs[1].outcome = Ok(Traffic::default());
+        let left_out = |links: &[u32], settings: &Settings| {
+            judge(&ports(links), &runs, settings).facts.left_out
+        };
+        assert!(!left_out(&[400, 400], &settings));
+        settings.floors.insert(Test::Rdma, 350.0);
+        assert!(left_out(&[400, 400], &settings));
+        assert!(!left_out(&[400, 100], &settings));
     }
 
     #[test]

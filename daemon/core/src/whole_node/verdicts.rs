@@ -115,9 +115,11 @@ pub(super) struct Rated {
 }
 
 /// Notes the node's rate, which is that of its slowest typical part, and names the slow parts.
+/// `lacks_a_rate` says that some typical part has none, and so is not among `parts`.
 pub(super) fn judge_rates(
     result: &mut TestResult,
     parts: &[Rated],
+    lacks_a_rate: bool,
     settings: &Settings,
     (meaning, action): (&str, &str),
 ) {
@@ -125,7 +127,7 @@ pub(super) fn judge_rates(
         return;
     };
     let floor = settings.floors.get(&result.name);
-    result.facts.left_out = floor.is_some() && !parts.iter().any(|part| part.is_typical);
+    result.facts.left_out |= floor.is_some() && lacks_a_rate;
     let typical = parts.iter().filter(|part| part.is_typical);
     if let Some(slowest) = typical.map(|part| part.rate).reduce(f64::min) {
         result.metrics.insert(metric.name.into(), slowest);

@@ -79,22 +79,25 @@ impl HostTask {
             };
             let is_bound = platform.bind_to_cpu(cpu).is_ok();
             // Memory from some other NUMA node would be blamed on this one.
-            let is_local = !has_several || platform.bind_to_memory(node.number).is_ok();
+            let refusal = has_several.then(|| platform.bind_to_memory(node.number));
+            let refusal = refusal.and_then(Result::err).map(|error| error.to_string());
             let mut memory =
-                thread.take_memory(node.bytes_per_cpu * usize::from(is_bound && is_local));
+                thread.take_memory(node.bytes_per_cpu * usize::from(is_bound && refusal.is_none()));
             if is_bound {
                 thread.run_chains(self.duration / 2);
             }
             together.wait();
             thread.stream(&mut memory, self.duration / 2);
-            (thread.run, memory.len() == node.bytes_per_cpu / 8)
+            (thread.run, memory.len() == node.bytes_per_cpu / 8, refusal)
         };
         all_at_once(&nodes, |node| {
             let runs = all_at_once(&node.cpus, |&cpu| test_cpu(node, cpu));
-            let (cpus, had_memory): (_, Vec<bool>) = runs.into_iter().unzip();
+            let (cpus, had_memory, refusals): (Vec<_>, Vec<bool>, Vec<_>) =
+                runs.into_iter().collect();
             NumaRun {
                 node: node.number,
                 is_whole: node.is_whole && !had_memory.contains(&false),
+                refusal: refusals.into_iter().flatten().next(),
                 cpus,
             }
         })
