@@ -12,6 +12,7 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --mem=0
 #SBATCH --no-kill
+#SBATCH --time=30
 set -u
 
 folder=$PWD/fabric-$SLURM_JOB_ID
@@ -20,18 +21,53 @@ report=$folder/fabric.json
 rm -f "$report"
 
 # A node that fails must not end the tests of the others.
-srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
-    gpunodectl diag fabric --rendezvous "$folder" "$@" &
-srun=$!
+srun=(srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none)
+member=(gpunodectl diag fabric --rendezvous "$folder" "$@")
 
-# srun would wait for ever for a node that hangs, so it gets 10 s after the report.
-seconds_left=10
-while kill -0 $srun 2>/dev/null && ((seconds_left > 0)); do
-    sleep 1
-    [ -e "$report" ] && ((seconds_left--))
-done
+has_report() {
+    # The listing makes NFS look for it again.
+    ls "$folder" &>/dev/null && [ -e "$report" ]
+}
 
-# The listing makes NFS look for the report again.
-ls "$folder" >/dev/null && gpunodectl report "$report" --html "$folder.html"
-((seconds_left > 0)) || exit 1
-wait $srun
+# Usage: finish PID...; gives the highest exit status of these sruns.
+# One would wait for ever for a node that hangs, so they get 10 s after the report.
+finish() {
+    local pid status seconds_left=10 highest=0
+    for pid; do
+        while kill -0 "$pid" 2>/dev/null && ((seconds_left > 0)); do
+            sleep 1
+            has_report && ((seconds_left--))
+        done
+        if kill -0 "$pid" 2>/dev/null; then
+            status=1
+        else
+            wait "$pid"
+            status=$?
+        fi
+        # Those above 3 are not gpunodectl's: the task was killed, or never started.
+        ((status > 3)) && status=1
+        ((status > highest)) && highest=$status
+    done
+    return $highest
+}
+
+"${srun[@]}" "${member[@]}" &
+finish $!
+status=$?
+
+# srun aborts the whole step if it cannot start one task. A step for each node is more work for
+# slurmctld, so it comes second. Status 2 is a mistake in the arguments.
+if ! has_report && ((status != 2)); then
+    echo "There is no report. Trying again, with one step for each node."
+    pids=()
+    for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
+        "${srun[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" \
+            "${member[@]}" --expect "$SLURM_JOB_NODELIST" &
+        pids+=($!)
+    done
+    finish "${pids[@]}"
+    status=$?
+fi
+
+has_report && gpunodectl report "$report" --html "$folder.html"
+exit $status

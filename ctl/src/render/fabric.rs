@@ -109,13 +109,6 @@ pub(crate) fn text(report: &FabricReport) -> String {
         );
         text += "\n";
     }
-    let absent = report
-        .findings
-        .iter()
-        .filter(|finding| finding.problem == Problem::Absent);
-    if absent.count() + 1 == report.nodes.len() {
-        text += "No other node arrived. Do they all share the --rendezvous folder, and the list of nodes?\n";
-    }
     let usual = report.rails.iter().filter_map(|rail| {
         Some(format!(
             "{} {}",

@@ -1,4 +1,6 @@
-//! The names of users.
+//! The names and homes of users.
+
+use std::path::PathBuf;
 
 use nix::unistd::{Uid, User};
 
@@ -8,6 +10,11 @@ pub(crate) fn user_name(uid: u32) -> String {
         .ok()
         .flatten()
         .map_or_else(|| format!("uid {uid}"), |user| user.name)
+}
+
+/// From the user database, whatever HOME says.
+pub(crate) fn own_home() -> Option<PathBuf> {
+    Some(User::from_uid(Uid::current()).ok()??.dir)
 }
 
 pub(crate) fn uid_of(name: &str) -> Option<u32> {

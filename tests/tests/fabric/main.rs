@@ -8,6 +8,7 @@ mod rig;
 
 use std::{
     fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
@@ -17,7 +18,11 @@ use gpunode_core::{
     fabric::{FabricReport, Transport},
     finding::Outcome,
 };
-use gpunode_sim::{cpu_device::NcclFault, node::AdapterFault, stage::eventually};
+use gpunode_sim::{
+    cpu_device::NcclFault,
+    node::{AdapterFault, SimNode},
+    stage::eventually,
+};
 use gpunoded::platform::Platform;
 use nodes::{findings, nodes};
 use rig::{Rig, Run};
@@ -80,6 +85,7 @@ impl Cluster {
             .stderr(Stdio::piped());
         command
             .env_remove("SLURMD_NODENAME")
+            .env_remove("NCCL_CONF_FILE")
             .env_remove("NCCL_IB_HCA");
         command
     }
@@ -215,9 +221,10 @@ fn a_second_run_in_the_folder_starts_afresh_and_only_a_floor_fails_a_slow_port()
         .says("on 1 rail,");
 }
 
-/// These only wait for deadlines, so they share the wait however few cores there are.
+/// These only wait for deadlines, so they share the wait however few cores there are. Tests start in
+/// the order of their names, so the others run meanwhile.
 #[test]
-fn nodes_that_are_missing_or_hang_stall_nobody() {
+fn a_missing_or_hung_node_stalls_nobody() {
     thread::scope(|scope| {
         scope.spawn(a_killed_run_is_ignored_and_a_latecomer_blames_nobody);
         scope.spawn(a_hung_port_is_named);
@@ -348,6 +355,70 @@ fn members_with_names_of_their_own_can_share_a_host_and_a_gpu() {
         .finish(["a", "b"].map(member), 0)
         .says("all 2 nodes pass")
         .says("network 400");
+}
+
+#[test]
+fn config_files_choose_the_ports_and_say_how_many_to_expect() {
+    let cluster = Cluster::new(2, false);
+    for rig in &cluster.nodes {
+        rig.node.add_rdma_ports(4).unwrap();
+        rig.configure("[network]\nexpected-ports = 3\nignore = ['mlx5_3']");
+        (rig.node.write("/etc/nccl.conf", "NCCL_IB_HCA=^mlx5_0\n")).unwrap();
+        (rig.node.write("/job.conf", "NCCL_IB_HCA=^mlx5_1\n")).unwrap();
+    }
+    let run = |file: &str| {
+        let member = |number| {
+            let mut command = cluster.command(number, PATIENT);
+            Member(command.env("NCCL_CONF_FILE", file).spawn().ok())
+        };
+        cluster.finish([1, 2].map(member), 0)
+    };
+    run("").says("PASS").says("Gb/s: mlx5_1 380, mlx5_2 380.");
+
+    for rig in &cluster.nodes {
+        rig.node.set_cable(2, false).unwrap();
+        let fault = Some(AdapterFault::Slow(100.0));
+        rig.node.set_adapter_fault("mlx5_0", fault).unwrap();
+    }
+    run("/job.conf")
+        .says("Gb/s on links of 400")
+        .says("1 usable port short");
+    assert_eq!(
+        findings(&cluster.report()),
+        ["warn slow - mlx5_0", "warn down - -"]
+    );
+}
+
+#[test]
+fn a_gpu_that_cannot_be_used_is_named_and_its_ports_are_not_blamed() {
+    let cluster = Cluster::new(3, true);
+    // GPU 1 goes under the adapters' PCIe switch.
+    for rig in &cluster.nodes {
+        let at = |folder| rig.node.path(&format!("{folder}/{}", SimNode::pci(1)));
+        let (link, device) = (
+            at("/sys/bus/pci/devices"),
+            at("/sys/devices/pci0000:90/0000:90:01.0"),
+        );
+        fs::rename(&link, &device).unwrap();
+        symlink(device, link).unwrap();
+    }
+    let second = &cluster.nodes[1].node;
+    second.drop_off_bus(1).unwrap();
+    (second.plant_in_nccl("mlx5_1:1", NcclFault::Slow { percent: 75 })).unwrap();
+    let told = cluster.finish(cluster.start_all(PATIENT), 3);
+    told.says(&format!("no answer from GPU {}", SimNode::pci(1)));
+    assert_eq!(
+        findings(&cluster.report()),
+        ["unknown undecided gn2 mlx5_1", "unknown untested gn2 -"]
+    );
+
+    second.reset(1).unwrap();
+    second.mend_nccl().unwrap();
+    for rig in &cluster.nodes {
+        rig.node.withhold(1).unwrap();
+    }
+    let told = cluster.finish(cluster.start_all(PATIENT), 0);
+    told.says("all 3 nodes pass").says("its rate is not judged");
 }
 
 #[test]

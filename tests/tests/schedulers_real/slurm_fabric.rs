@@ -142,3 +142,23 @@ fn a_node_that_dies_is_named_and_the_job_ends() {
     );
     sh("cat fabric-1.txt").says("--exclude=gn3");
 }
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_node_that_is_dead_at_the_launch_is_named() {
+    let _cluster = FourNodes::start();
+    // slurmctld will not notice for minutes, and so gives the node to the job.
+    output_of("kill -KILL $(cat /run/slurmd-gn3.pid)");
+    let job = format!(
+        r#"{AS_USER} {SBATCH} --arrival 15s --timeout 2min & job=$!
+        until [ -e fabric-1.html ] || ! kill -0 $job; do sleep 0.1; done"#
+    );
+    sh(&format!("{{ {job}; }} &>log")).exits(0);
+    wait_for_output("scontrol show job 1", "ExitCode=1:0");
+    let report = report();
+    assert_eq!(findings(&report), ["fail absent gn3 -"]);
+    assert_eq!(
+        (report.all_reduce.outcome, report.all_reduce.nodes),
+        (Outcome::Pass, 3)
+    );
+}

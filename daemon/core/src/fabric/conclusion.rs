@@ -50,11 +50,14 @@ pub(super) struct Facts {
     /// Why the run fell back on rdma.
     pub without_nccl: Option<String>,
     pub rails: Vec<Tested>,
+    pub missing_rails: Vec<Finding>,
+    pub missing_gpus: BTreeMap<Member, String>,
     /// What each rank saw, if all of them answered.
     pub all_reduce: Option<Vec<(Member, Reading)>>,
 }
 
 /// A finding, before it is known whom it is about.
+#[derive(Clone)]
 struct Trouble(Outcome, Problem, String);
 
 impl Trouble {
@@ -88,8 +91,10 @@ impl Facts {
             evidence: Evidence::of(&tested.trials, &self.settings),
         }));
         let mut findings = Vec::from_iter(rails.iter().flat_map(JudgedRail::findings));
-        let members = 0..self.names.len();
-        let nodes = Vec::from_iter(members.map(|member| self.node(member, &rails, &mut findings)));
+        findings.extend_from_slice(&self.missing_rails);
+        let absence = self.absence();
+        let node = |member| self.node(member, &rails, &absence, &mut findings);
+        let nodes = Vec::from_iter((0..self.names.len()).map(node));
         findings.sort_by_key(|finding| finding.problem);
         let is_blamed = |finding: &&Finding| finding.outcome != Outcome::Unknown;
         let blamed = findings
@@ -119,8 +124,28 @@ impl Facts {
         }
     }
 
+    /// What it means that a node did not arrive. If many did not, the launch is the likelier cause.
+    fn absence(&self) -> Trouble {
+        let absent = (self.gone.values()).filter(|gone| matches!(gone, Gone::Absent));
+        let (outcome, detail) = match 2 * absent.count() >= self.names.len() {
+            true => (
+                Outcome::Unknown,
+                "half of the nodes or more never arrived. Do all share the --rendezvous folder and \
+                 the list of nodes, and start at once (clush needs -f)?",
+            ),
+            false => (Outcome::Fail, "it never arrived"),
+        };
+        Trouble(outcome, Problem::Absent, detail.into())
+    }
+
     /// Adds the node's own to `findings`.
-    fn node(&self, member: Member, rails: &[JudgedRail<'_>], findings: &mut Vec<Finding>) -> Node {
+    fn node(
+        &self,
+        member: Member,
+        rails: &[JudgedRail<'_>],
+        absence: &Trouble,
+        findings: &mut Vec<Finding>,
+    ) -> Node {
         let (name, first) = (&self.names[member], findings.len());
         let (mut ports, troubles): (Vec<_>, Vec<_>) =
             rails.iter().map(|rail| rail.port(member)).unzip();
@@ -128,11 +153,7 @@ impl Facts {
         let untested = |why: String| Trouble(Outcome::Unknown, Problem::Untested, why);
         let is_judged = ports.iter().any(|port| port.outcome != Outcome::Skipped);
         let trouble = match (self.gone.get(&member), &self.without_nccl) {
-            (Some(Gone::Absent), _) => Some(Trouble(
-                Outcome::Fail,
-                Problem::Absent,
-                "it never arrived".into(),
-            )),
+            (Some(Gone::Absent), _) => Some(absence.clone()),
             (Some(Gone::Lost(when)), _) => Some(Trouble(
                 Outcome::Fail,
                 Problem::Lost,
@@ -151,6 +172,8 @@ impl Facts {
             }
             findings.push(trouble.of(Some(name), None));
         }
+        let without_gpus = self.missing_gpus.get(&member).cloned().map(untested);
+        findings.extend(without_gpus.map(|trouble| trouble.of(Some(name), None)));
         let outcomes = findings[first..].iter().map(|finding| finding.outcome);
         Node {
             name: name.clone(),
@@ -238,15 +261,7 @@ impl JudgedRail<'_> {
             .iter()
             .filter_map(|trial| trial.reading.gbps())
             .max_by(f64::total_cmp);
-        if let (Some(best), Some(floor)) = (best, self.facts.settings.floor_gbps)
-            && best < floor
-        {
-            let detail = format!(
-                "no pair reaches the floor of {floor} Gb/s; the best has {}",
-                significant(best)
-            );
-            troubles.push(Trouble(Outcome::Fail, Problem::Slow, detail));
-        }
+        troubles.extend(best.and_then(|best| self.low_rate(best)));
         if best.is_none() {
             let worst = trials.iter().min_by_key(|trial| problem(&trial.reading));
             troubles.extend(worst.map(|trial| {
@@ -276,6 +291,34 @@ impl JudgedRail<'_> {
             .into_iter()
             .map(|trouble| trouble.of(None, port()))
             .collect()
+    }
+
+    /// Ports that are all slow look sound beside each other, so the rail is held to its floor and
+    /// its link. `best` is the rate of its best pair.
+    fn low_rate(&self, best: f64) -> Option<Trouble> {
+        let (rail, usual) = (&self.tested.rail, self.evidence.usual_gbps?);
+        let floor = self.facts.settings.floor_gbps.filter(|&floor| best < floor);
+        let under_floor = floor.map(|floor| {
+            let best = significant(best);
+            format!("no pair reaches the floor of {floor} Gb/s; the best has {best}")
+        });
+        if rail.has_mostly_distant_gpus() {
+            let cause = "the GPU nearest to the port is not the job's, or cannot be used";
+            let (outcome, detail) = match under_floor {
+                Some(detail) => (Outcome::Unknown, format!("{detail}, but {cause}")),
+                None => (Outcome::Skipped, format!("its rate is not judged: {cause}")),
+            };
+            return Some(Trouble(outcome, Problem::Untested, detail));
+        }
+        if let Some(detail) = under_floor {
+            return Some(Trouble(Outcome::Fail, Problem::Slow, detail));
+        }
+        let link = (rail.link_gbps()).filter(|&link| usual < f64::from(link) / 2.0)?;
+        let detail = format!(
+            "the usual rate is {} Gb/s on links of {link}; check that the test has a CPU for each port, and GPUDirect",
+            significant(usual)
+        );
+        Some(Trouble(Outcome::Warn, Problem::Slow, detail))
     }
 
     fn port(&self, member: Member) -> (PortResult, Option<Finding>) {
@@ -345,9 +388,9 @@ impl JudgedRail<'_> {
             .best_gbps(member)
             .zip(self.evidence.usual_gbps))
         .filter(|_| problem(worst) != Problem::Wrong);
+        let end = self.tested.rail.ends.get(&member)?;
         let Some((gbps, usual)) = slow else {
-            let gpu = self.tested.rail.ends.get(&member).and_then(|end| end.gpu);
-            let from = gpu.map_or(String::new(), |gpu| format!(", from GPU {gpu}"));
+            let from = (end.gpu).map_or(String::new(), |gpu| format!(", from GPU {gpu}"));
             let detail = format!("with {partners}{from}: {}", in_words(worst));
             return Some(Trouble(Outcome::Fail, problem(worst), detail));
         };
@@ -357,6 +400,11 @@ impl JudgedRail<'_> {
             significant(usual)
         );
         Some(match self.facts.settings.floor_gbps {
+            _ if end.gpu_is_distant => Trouble(
+                Outcome::Unknown,
+                Problem::Undecided,
+                format!("{detail}; but the GPU nearest to the port could not be used"),
+            ),
             Some(floor) if gbps < floor => Trouble(
                 Outcome::Fail,
                 Problem::Slow,

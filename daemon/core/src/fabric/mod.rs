@@ -4,21 +4,24 @@
 //! step follows from the replies so far and from nothing else, so any member can work it out.
 
 mod conclusion;
+mod gaps;
 mod members;
 mod pairing;
 mod ports;
 mod rails;
 mod report;
 mod run;
+mod selection;
 mod step;
 #[cfg(test)]
 mod tests;
 mod trials;
 
 pub use members::{Launch, Member, Members};
-pub use ports::{Port, is_selected, nearest_gpus};
+pub use ports::{Port, is_distant, nearest_gpus};
 pub use report::{AllReduce, FabricReport, Finding, Node, Pair, PortResult, Problem, Rail};
 pub use run::Run;
+pub use selection::Selection;
 pub use step::{
     Offer, Order, Pace, Reading, Replies, Reply, Settings, Side, Step, Task, Transport,
 };

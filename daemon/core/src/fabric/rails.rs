@@ -14,6 +14,8 @@ use crate::pci::PciAddress;
 pub(super) struct End {
     pub port: Option<Port>,
     pub gpu: Option<PciAddress>,
+    /// The way to a distant GPU may be slower than the port.
+    pub gpu_is_distant: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,7 +25,30 @@ pub(super) struct Rail {
     pub ends: BTreeMap<Member, End>,
 }
 
-type Offers = BTreeMap<Member, Offer>;
+impl Rail {
+    pub(super) fn link_gbps(&self) -> Option<u32> {
+        median((self.ends.values()).filter_map(|end| end.port.as_ref()?.link_gbps))
+    }
+
+    /// If so, its usual rate is not that of its ports.
+    pub(super) fn has_mostly_distant_gpus(&self) -> bool {
+        let distant = self.ends.values().filter(|end| end.gpu_is_distant).count();
+        distant > 0 && 2 * distant >= self.ends.len()
+    }
+}
+
+pub(super) type Offers = BTreeMap<Member, Offer>;
+
+/// Of two in the middle, the higher.
+pub(super) fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable();
+    values.get(values.len() / 2).copied()
+}
+
+pub(super) fn usual_gpu_count(offers: &Offers) -> usize {
+    median(offers.values().map(|offer| offer.usable_gpus)).unwrap_or(0)
+}
 
 /// NCCL, unless most nodes lack it.
 pub(super) fn transport(offers: &Offers) -> Transport {
@@ -41,6 +66,7 @@ pub(super) fn lay(offers: &Offers, transport: Transport) -> Vec<Rail> {
         let end = |offer: &Offer| End {
             port: None,
             gpu: offer.nccl.as_ref().ok().copied(),
+            gpu_is_distant: false,
         };
         let ends = offers.iter().map(|(&member, offer)| (member, end(offer)));
         return vec![Rail {
@@ -52,13 +78,19 @@ pub(super) fn lay(offers: &Offers, transport: Transport) -> Vec<Rail> {
         name: port.name(),
         ends: BTreeMap::new(),
     }));
+    let (uses_gpus, usual_gpus) = (transport == Transport::Nccl, usual_gpu_count(offers));
     for (&member, offer) in offers {
-        for (rail, port) in rails.iter_mut().zip(match_up(usual, &offer.ports)) {
-            let end = |port: &Port| End {
+        let matched = usual.iter().zip(match_up(usual, &offer.ports));
+        for (rail, (usual, port)) in rails.iter_mut().zip(matched) {
+            let Some(port) = port else { continue };
+            // A node cannot know of a GPU that has vanished from its bus, but the others show it.
+            let has_lost_gpu = offer.usable_gpus < usual_gpus && port.gpu != usual.gpu;
+            let end = End {
                 port: Some(port.clone()),
-                gpu: port.gpu.filter(|_| transport == Transport::Nccl),
+                gpu: port.gpu.filter(|_| uses_gpus),
+                gpu_is_distant: uses_gpus && (port.gpu_is_distant || has_lost_gpu),
             };
-            rail.ends.extend(port.map(|port| (member, end(port))));
+            rail.ends.insert(member, end);
         }
     }
     rails

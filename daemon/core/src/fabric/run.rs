@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     conclusion::{Facts, Gone, Tested},
+    gaps,
     members::Member,
     pairing, rails,
     report::FabricReport,
@@ -58,6 +59,8 @@ impl Run {
                 transport: Transport::Nccl,
                 without_nccl: None,
                 rails: Vec::new(),
+                missing_rails: Vec::new(),
+                missing_gpus: BTreeMap::new(),
                 all_reduce: None,
             },
             gpus: BTreeMap::new(),
@@ -256,6 +259,10 @@ impl Run {
         }
         offers.retain(|member, _| !facts.gone.contains_key(member));
         let rails = rails::lay(&offers, facts.transport);
+        facts.missing_rails = gaps::missing_rails(&offers, &rails, &facts.names);
+        if facts.transport == Transport::Nccl {
+            facts.missing_gpus = gaps::missing_gpus(&offers);
+        }
         self.turns = rails::turns(&rails);
         facts.rails = rails.into_iter().map(Tested::new).collect();
     }

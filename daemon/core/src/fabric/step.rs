@@ -32,6 +32,11 @@ pub struct Offer {
     pub ports: Vec<Port>,
     /// The GPU for tests in which NCCL chooses the port, or why NCCL cannot run here.
     pub nccl: Result<PciAddress, String>,
+    pub usable_gpus: usize,
+    /// Those that are off the bus, or otherwise do not answer.
+    pub dead_gpus: Vec<PciAddress>,
+    /// `network.expected-ports`, less those that NCCL's settings leave out.
+    pub expected_ports: usize,
 }
 
 /// One member's part in a test with others.

@@ -1,6 +1,6 @@
 //! Whole runs against a model of a cluster.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -17,6 +17,8 @@ enum Fault {
     WrongIn(&'static [u64]),
     Hangs,
     Down,
+    /// Its own GPU cannot be used, and another gives a quarter of the rate.
+    DistantGpu,
 }
 
 struct Cluster {
@@ -29,6 +31,9 @@ struct Cluster {
     deaths: BTreeMap<Member, u64>,
     busy: Vec<Member>,
     without_nccl: Vec<Member>,
+    /// These lack the GPU of rail 1, and do not know it.
+    lost_a_gpu: Vec<Member>,
+    expected_ports: usize,
     floor_gbps: Option<f64>,
     /// The share of tests that others' traffic halves.
     disturbed: f64,
@@ -50,6 +55,8 @@ impl Cluster {
             deaths: BTreeMap::new(),
             busy: Vec::new(),
             without_nccl: Vec::new(),
+            lost_a_gpu: Vec::new(),
+            expected_ports: 0,
             floor_gbps: None,
             disturbed: 0.0,
             seed: 1,
@@ -61,15 +68,24 @@ impl Cluster {
         self
     }
 
+    fn with_all(self, nodes: Range<Member>, rail: usize, fault: Fault) -> Self {
+        nodes.fold(self, |cluster, node| cluster.with(node, rail, fault))
+    }
+
     /// The adapters are numbered as they are found, so the names move up behind a missing one.
     fn offer(&self, node: Member) -> Offer {
         let up =
             (0..self.rails).filter(|&rail| self.faults.get(&(node, rail)) != Some(&Fault::Down));
+        let lost_a_gpu = self.lost_a_gpu.contains(&node);
+        let is_distant = |rail| self.faults.get(&(node, rail)) == Some(&Fault::DistantGpu);
+        let borrows = |rail| is_distant(rail) || lost_a_gpu && rail == 1;
         let port = |(found, rail)| Port {
             pci: Some(pci(rail)),
             adapter: format!("mlx5_{found}"),
             number: 1,
-            gpu: Some(pci(0x80 + rail % self.gpus)),
+            gpu: Some(pci(0x80 + if borrows(rail) { 0 } else { rail % self.gpus })),
+            gpu_is_distant: is_distant(rail),
+            link_gbps: Some(400),
         };
         Offer {
             ports: up.enumerate().map(port).collect(),
@@ -77,6 +93,9 @@ impl Cluster {
                 true => Err("no NCCL".into()),
                 false => Ok(pci(0x80)),
             },
+            usable_gpus: self.gpus - usize::from(lost_a_gpu),
+            dead_gpus: Vec::new(),
+            expected_ports: self.expected_ports,
         }
     }
 
@@ -100,6 +119,7 @@ impl Cluster {
         let mut readings = Vec::from_iter(ports.map(|port| match self.faults.get(&port) {
             _ if self.is_dead(port.0, step) => Reading::Failed("no answer".into()),
             Some(Fault::Slow(share)) => Reading::Rate(gbps * share),
+            Some(Fault::DistantGpu) => Reading::Rate(gbps / 4.0),
             Some(Fault::Wrong) => Reading::Wrong("1 wrong element".into()),
             Some(Fault::WrongIn(steps)) if steps.contains(&step) => {
                 Reading::Wrong("1 wrong element".into())
@@ -195,6 +215,7 @@ fn assert_exact(cluster: &Cluster, report: &FabricReport) {
             Fault::Slow(_) => "warn slow",
             Fault::Hangs => "fail broken",
             Fault::Down => "warn down",
+            Fault::DistantGpu => "unknown undecided",
             Fault::Wrong | Fault::WrongIn(_) => "fail wrong",
         };
         format!("{what} n{node} mlx5_{rail}")
@@ -284,9 +305,7 @@ fn of_two_nodes_neither_is_blamed_but_the_rail_is_named() {
 
 #[test]
 fn a_rail_that_works_for_nobody_blames_no_node() {
-    let cluster = (0..16).fold(Cluster::of(16, 2), |cluster, node| {
-        cluster.with(node, 1, Fault::Hangs)
-    });
+    let cluster = Cluster::of(16, 2).with_all(0..16, 1, Fault::Hangs);
     let report = cluster.run();
     assert_eq!(findings(&report), ["fail broken - mlx5_1"]);
     assert_eq!((report.rounds, &*report.exclude), (3, ""));
@@ -395,6 +414,87 @@ fn without_nccl_it_uses_rdma_and_without_ports_too_it_cannot_tell() {
 fn without_ports_nccl_still_finds_the_node() {
     let report = Cluster::of(6, 0).with(4, 0, Fault::Slow(0.1)).run();
     assert_eq!(findings(&report), ["warn slow n4 -"]);
+}
+
+#[test]
+fn a_rail_under_half_of_its_link_warns_and_excludes_nobody() {
+    let at = |share| {
+        Cluster::of(8, 2)
+            .with_all(0..8, 1, Fault::Slow(share))
+            .run()
+    };
+    let report = at(0.45);
+    assert_eq!(findings(&report), ["warn slow - mlx5_1"]);
+    assert_eq!((report.outcome, &*report.exclude), (Outcome::Warn, ""));
+    assert_eq!(at(0.55).outcome, Outcome::Pass);
+}
+
+#[test]
+fn a_rail_that_most_nodes_or_all_have_lost_is_named() {
+    let lost_by = |nodes, expected_ports| {
+        let cluster = Cluster {
+            expected_ports,
+            ..Cluster::of(8, 4)
+        };
+        let report = cluster.with_all(0..nodes, 3, Fault::Down).run();
+        assert_eq!(report.exclude, "");
+        findings(&report)
+    };
+    assert_eq!(lost_by(6, 0), ["warn down - mlx5_3"]);
+    assert_eq!(lost_by(8, 4), ["warn down - -"]);
+    assert_eq!(lost_by(0, 4), [""; 0]);
+}
+
+#[test]
+fn if_half_of_the_nodes_are_absent_none_is_excluded() {
+    let without = |first| {
+        Cluster {
+            absent: Vec::from_iter(first..8),
+            ..Cluster::of(8, 1)
+        }
+        .run()
+    };
+    let (half, fewer) = (without(4), without(5));
+    assert_eq!((half.outcome, &*half.exclude), (Outcome::Unknown, ""));
+    assert!(half.findings[0].detail.contains("clush needs -f"));
+    assert_eq!((fewer.outcome, &*fewer.exclude), (Outcome::Fail, "n[5-7]"));
+}
+
+#[test]
+fn a_port_without_its_own_gpu_is_not_called_slow() {
+    let cluster = Cluster::of(8, 2).with(3, 1, Fault::DistantGpu);
+    assert_exact(&cluster, &cluster.run());
+
+    let cluster = Cluster {
+        lost_a_gpu: vec![3],
+        ..Cluster::of(8, 2)
+    };
+    let report = cluster.with(3, 1, Fault::Slow(0.25)).run();
+    assert_eq!(
+        findings(&report),
+        ["unknown undecided n3 mlx5_1", "unknown untested n3 -"]
+    );
+    assert_eq!(report.exclude, "");
+}
+
+#[test]
+fn a_job_with_fewer_gpus_than_ports_judges_all_but_the_distant_rates() {
+    let cluster = || Cluster::of(8, 2).with_all(0..8, 1, Fault::DistantGpu);
+    let report = cluster().run();
+    assert_eq!(findings(&report), ["skipped untested - mlx5_1"]);
+    assert_eq!(
+        (report.outcome, report.all_reduce.nodes),
+        (Outcome::Pass, 8)
+    );
+
+    let with_floor = Cluster {
+        floor_gbps: Some(300.0),
+        ..cluster()
+    };
+    assert_eq!(findings(&with_floor.run()), ["unknown untested - mlx5_1"]);
+
+    let faulty = (cluster().with(2, 0, Fault::Slow(0.5))).with(5, 1, Fault::Wrong);
+    assert_eq!(faulty.run().exclude, "n[2,5]");
 }
 
 proptest! {

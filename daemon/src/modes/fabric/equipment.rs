@@ -1,9 +1,13 @@
 //! The GPUs, ports and libraries with which this node can take part.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    path::{self, PathBuf},
+    time::Duration,
+};
 
 use gpunode_core::{
-    fabric::{Offer, Port, is_selected, nearest_gpus},
+    fabric::{Offer, Port, Selection, is_distant, nearest_gpus},
     gpu::{self, Gpu},
     pci::PciAddress,
     rules::{NetworkSettings, Occasion},
@@ -14,14 +18,19 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Context, Stop,
     modes::standalone,
+    observe::survey::host::bus,
+    os::users::own_home,
     platform::Platform,
     testing::{library_dirs::LibraryDirs, rdma::usable_ports},
     worker::{Launch, Link, Task, supervise},
 };
 
 pub(super) struct Equipment {
+    /// Those that can be used.
     gpus: Vec<Gpu>,
+    dead_gpus: Vec<PciAddress>,
     ports: Vec<rdma::Port>,
+    expected_ports: usize,
     /// Why NCCL cannot be loaded.
     no_nccl: Option<String>,
 }
@@ -52,15 +61,22 @@ impl Equipment {
         gpus.retain(|gpu| wanted.is_empty() || wanted.contains(&gpu));
         gpus.retain(|gpu| gpu.can_be_tested() && gpu.mig_instances.is_none());
 
-        let Libraries { no_nccl, mut ports } = Libraries::load(context, timeout, stop)?;
-        let selection = env::var("NCCL_IB_HCA").unwrap_or_default();
-        let uses_ports = env::var("NCCL_IB_DISABLE")
-            .ok()
-            .is_none_or(|value| value == "0");
-        ports.retain(|port| uses_ports && is_selected(&selection, &port.adapter, port.number));
+        let dead_gpus = report.gpus.iter().filter(|gpu| !gpu.present);
+
+        let Libraries {
+            no_nccl,
+            ports,
+            nccl_files,
+        } = Libraries::load(context, timeout, stop)?;
+        let selection = Selection::of(&|name| env::var(name).ok(), &nccl_files);
+        let (ports, left_out): (Vec<_>, Vec<_>) =
+            (ports.into_iter()).partition(|port| selection.allows(&port.adapter, port.number));
+        let expected_ports = context.config.network.expected_ports.unwrap_or(0) as usize;
         Ok(Self {
             gpus,
+            dead_gpus: dead_gpus.map(|gpu| gpu.pci).collect(),
             ports,
+            expected_ports: expected_ports.saturating_sub(left_out.len()),
             no_nccl,
         })
     }
@@ -73,11 +89,17 @@ impl Equipment {
         };
         let ports: Vec<PathBuf> = self.ports.iter().map(|port| place(port.pci)).collect();
         let gpus: Vec<PathBuf> = self.gpus.iter().map(|gpu| place(Some(gpu.pci))).collect();
+        // The report leaves out the GPUs that a job's cgroup withholds.
+        let fitted = bus(platform.root()).gpus;
+        let fitted = Vec::from_iter(fitted.into_keys().map(|pci| place(Some(pci))));
         let port = |(port, gpu): (&rdma::Port, Option<usize>)| Port {
             pci: port.pci,
             adapter: port.adapter.clone(),
             number: port.number,
             gpu: gpu.map(|gpu| self.gpus[gpu].pci),
+            gpu_is_distant: gpu
+                .is_some_and(|gpu| is_distant(&place(port.pci), &gpus[gpu], &fitted)),
+            link_gbps: port.pci.map(|_| port.link_gbps),
         };
         Offer {
             ports: self
@@ -91,6 +113,9 @@ impl Equipment {
                 (None, None) => Err("NCCL needs a GPU that answers and has MIG off".into()),
                 (None, Some(gpu)) => Ok(gpu.pci),
             },
+            usable_gpus: self.gpus.len(),
+            dead_gpus: self.dead_gpus.clone(),
+            expected_ports: self.expected_ports,
         }
     }
 
@@ -104,14 +129,21 @@ impl Equipment {
     }
 }
 
-/// Loads the libraries, which may be on a stuck mount, and opens no GPU.
+/// Loads the libraries and NCCL's config files, which may be on a stuck mount, and opens no GPU.
 #[derive(Serialize, Deserialize)]
-pub(super) struct LoadLibraries(LibraryDirs, NetworkSettings);
+pub(super) struct LoadLibraries {
+    dirs: LibraryDirs,
+    network: NetworkSettings,
+    /// `NCCL_CONF_FILE`.
+    nccl_file: Option<PathBuf>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Libraries {
     no_nccl: Option<String>,
     ports: Vec<rdma::Port>,
+    /// Their texts, in the order in which NCCL reads them.
+    nccl_files: Vec<String>,
 }
 
 impl Task for LoadLibraries {
@@ -119,20 +151,28 @@ impl Task for LoadLibraries {
     type Update = Libraries;
 
     fn run(self, platform: &dyn Platform, link: &Link<Libraries>) {
-        let no_nccl = platform.load_nccl(&self.0.list(platform)).err();
+        let no_nccl = platform.load_nccl(&self.dirs.list(platform)).err();
+        let users = (self.nccl_file).or_else(|| Some(own_home()?.join(".nccl.conf")));
+        let files = users.into_iter().chain(["/etc/nccl.conf".into()]);
+        let read = |file: PathBuf| {
+            let bytes = fs::read(platform.path(file.to_str()?)).ok()?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
+        };
         link.send(&Libraries {
             no_nccl: no_nccl.map(|halt| halt.to_string()),
-            ports: usable_ports(platform, &self.1).unwrap_or_default(),
+            ports: usable_ports(platform, &self.network).unwrap_or_default(),
+            nccl_files: files.filter_map(read).collect(),
         });
     }
 }
 
 impl Libraries {
     fn load(context: &Context, timeout: Duration, stop: &Stop) -> Result<Self, String> {
-        let task = LoadLibraries(
-            LibraryDirs::after(context.config.tests.nccl_dir.as_ref()),
-            context.config.network.clone(),
-        );
+        let task = LoadLibraries {
+            dirs: LibraryDirs::after(context.config.tests.nccl_dir.as_ref()),
+            network: context.config.network.clone(),
+            nccl_file: (env::var("NCCL_CONF_FILE").ok()).and_then(|file| path::absolute(file).ok()),
+        };
         let launch = Launch {
             lane: LoadLibraries::NAME.into(),
             silence: timeout,

@@ -121,7 +121,7 @@ impl Task for ReadHost {
     }
 }
 
-pub(super) fn bus(root: &Path) -> Bus {
+pub(crate) fn bus(root: &Path) -> Bus {
     let devices = root.join("sys/bus/pci/devices");
     let gpus = files::names(&devices).into_iter().filter_map(|name| {
         let device = devices.join(&name);

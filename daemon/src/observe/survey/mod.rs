@@ -10,7 +10,7 @@ mod driver;
 pub(crate) mod files;
 mod gpudirect;
 mod holders;
-mod host;
+pub(crate) mod host;
 mod mount_table;
 pub(crate) mod nvml;
 pub(crate) mod ports;
