@@ -196,6 +196,36 @@ fn a_stuck_mount_warns_holds_up_no_other_check_and_is_asked_only_once() {
 }
 
 #[test]
+fn a_broken_automount_stays_drained_while_it_is_silent_and_across_a_restart() {
+    let rig = host("host.mounts = ['/home']");
+    let table = "systemd-1 /home autofs rw 0 0\n";
+    rig.node.write("/proc/1/mounts", table).unwrap();
+    rig.node.write("/home/.space", "an error").unwrap();
+    let daemon = rig.start();
+    rig.wait_for_verdict(Drained);
+
+    rig.node.set_stuck("/home", true).unwrap();
+    eventually(|| (rig.node.waiting_for("/home") > 0).then_some(())).unwrap();
+    // It waits for as long as a mount takes to count as stuck.
+    rig.ctl(&["check"]).says("/home has not answered");
+    rig.node.set_reading(0, "temperature", 97).unwrap();
+    rig.wait_for("a later poll", |report| {
+        (report.checks.iter()).any(|check| check.name == "temperature" && check.outcome != Pass)
+    })
+    .shows("mounts", Node, Fail, "/home is not mounted");
+    rig.node.set_reading(0, "temperature", 40).unwrap();
+
+    assert!(daemon.end(Signal::TERM).unwrap().success());
+    let _daemon = rig.start();
+    let report = rig.wait_for_check("mounts", Node, Unknown);
+    assert!(report.reason.contains("mounts"), "{}", report.reason);
+
+    rig.node.remove("/home/.space").unwrap();
+    rig.node.set_stuck("/home", false).unwrap();
+    rig.wait_for("the mount", |report| !report.reason.contains("mounts"));
+}
+
+#[test]
 fn settings_that_would_drain_every_node_are_refused_with_their_cause() {
     let rig = Rig::new(0);
     for (config, cause) in [

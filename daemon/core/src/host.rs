@@ -79,6 +79,8 @@ words! {
         Ok = "ok",
         Full = "full",
         Stuck = "stuck",
+        /// The automounter has yet to mount it, or to fail.
+        Pending = "pending",
         ReadOnly = "read-only",
         Absent = "absent",
     }
@@ -120,6 +122,7 @@ impl Mount {
     pub fn new(path: String, listing: Listing, reply: Reply<Space>) -> Self {
         let state = match (listing, &reply) {
             (Listing::Absent, _) | (Listing::OnDemand, Reply::Error(_)) => MountState::Absent,
+            (Listing::OnDemand, Reply::Unasked | Reply::Silent(_)) => MountState::Pending,
             (Listing::ReadOnly, _) => MountState::ReadOnly,
             (_, Reply::Error(_) | Reply::Silent(_)) => MountState::Stuck,
             (_, Reply::Answer(space)) if space.lacks_bytes() || space.lacks_inodes() => {

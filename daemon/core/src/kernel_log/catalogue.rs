@@ -51,6 +51,9 @@ pub(super) struct Entry {
 pub(super) struct Storm {
     pub from: u64,
     pub response: Response,
+    /// The running node also adds up the incidents of a day.
+    #[serde(default)]
+    pub daily: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,5 +1,5 @@
-//! The PCIe errors that firmware reports first, which the kernel prints one field to a message.
-//! The fields are those of Linux's drivers/firmware/efi/cper.c.
+//! The PCIe, memory and CPU errors that firmware reports first, which the kernel prints one field
+//! to a message. The fields are those of Linux's drivers/firmware/efi/cper.c.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,8 @@ pub(super) fn field(message: &str) -> Option<&str> {
 }
 
 impl Events {
-    /// Returns the record that `field` completes, if that is about a port or a device of NVIDIA's.
+    /// Returns the record that `field` completes, if that is about the host's memory or CPUs, a
+    /// port, or a device of NVIDIA's.
     pub(super) fn take(&mut self, host: &str, field: &str) -> Option<Record> {
         let (key, value) = field.split_once(": ")?;
         if self.0.len() > HOSTS_KEPT {
@@ -44,6 +45,9 @@ impl Events {
                     ..Event::default()
                 };
             }
+            "section_type" if value == "memory error" || value.ends_with(" processor error") => {
+                return event.machine_check(value);
+            }
             "port_type" => event.is_port = value.ends_with(" port"),
             "device_id" => event.device = address(value).map(|(pci, _)| pci),
             "vendor_id" => return event.end_section(value),
@@ -54,6 +58,17 @@ impl Events {
 }
 
 impl Event {
+    fn machine_check(&self, section: &str) -> Option<Record> {
+        let severity = self.severity?;
+        let name = match severity {
+            Variant::Corrected => "mce",
+            _ => "mce-uncorrected",
+        };
+        let topic = Topic::new(name.parse().ok()?, None, None);
+        let text = format!("[Hardware Error]: {severity} {section}");
+        Some(Record::new(topic, None, &text))
+    }
+
     fn end_section(&mut self, vendor: &str) -> Option<Record> {
         let (pci, on_port) = (self.device.take()?, std::mem::take(&mut self.is_port));
         let severity = self.severity.map_or("unstated", Variant::word);

@@ -105,13 +105,15 @@ impl Rating<'_> {
         }
     }
 
-    /// What many such records in one incident call for, in words.
+    /// What many such records call for, in words.
     pub fn in_a_storm(&self) -> Option<String> {
-        let Storm { from, response } = self.storm?;
-        Some(format!(
-            "from {from} in one incident, {}",
-            response.effect()
-        ))
+        let Storm {
+            from,
+            response,
+            daily,
+        } = self.storm?;
+        let span = if daily { "a day" } else { "one incident" };
+        Some(format!("from {from} in {span}, {}", response.effect()))
     }
 
     /// `None` if the record does not drain.

@@ -155,8 +155,10 @@ impl Reader {
         }
         let ended = self.end_message();
         let field = firmware::field(message);
-        let completes = field.and_then(|field| self.firmware.take(line.host, field));
         let is_site_message = || record::by_text(message, self.settings.patterns()).is_some();
+        let completes = (field.and_then(|field| self.firmware.take(line.host, field)))
+            // Of the host, the site knows best.
+            .filter(|record| !(record.topic.is_about_host() && is_site_message()));
         if record::is_candidate(message) || completes.is_some() || is_site_message() {
             self.hold(number, line, message, count);
             self.held.completes = completes;

@@ -374,6 +374,8 @@ records! {
         pub reboot_owed: bool,
         pub corrected_since: Duration,
         pub corrected: u64,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub daily: BTreeMap<String, (Duration, u64)>,
         pub programs: BTreeMap<String, Duration>,
         pub warnings: Vec<WarningRecord>,
     }

@@ -99,6 +99,8 @@ impl Questions {
 
     fn reply<T: Clone>(&self, errand: Option<&Errand<Reply<T>>>) -> Reply<T> {
         match errand.map(|errand| errand.wait(self.patience)) {
+            // An automounter may take longer to fail than a mount takes to count as stuck.
+            Some((Some(error @ Reply::Error(_)), _)) => error,
             Some((_, out_for)) if out_for >= STUCK_AFTER => {
                 Reply::Silent(Period::seconds(out_for.as_secs()))
             }

@@ -378,3 +378,28 @@ fn a_sites_message_that_cannot_work_is_refused_with_its_cause() {
         assert!(error.clone().unwrap_err().contains(cause), "{error:?}");
     }
 }
+
+#[test]
+fn a_machine_check_that_firmware_reports_is_known_by_its_section() {
+    let event = |severity: &str, section: &str| {
+        let mut lines = firmware("{1}", severity, "", "");
+        lines.truncate(4);
+        lines.join("\n").replace("PCIe error", section)
+    };
+    for (severity, section, name, response) in [
+        ("corrected", "memory error", "mce", Log),
+        ("recoverable", "memory error", "mce-uncorrected", Warn),
+        ("fatal", "IA32/X64 processor error", "mce-uncorrected", Warn),
+    ] {
+        let found = rows(&event(severity, section));
+        assert_eq!(found, [(name.to_owned(), response)]);
+    }
+    assert_eq!(rows(&event("fatal", "PCIe error")), []);
+
+    let own = "messages.dimm = { text = '{*section_type: memory error', response = 'drain' }";
+    let found = rows_with(
+        &event("fatal", "memory error"),
+        &toml::from_str(own).unwrap(),
+    );
+    assert_eq!(found, [("log-dimm".to_owned(), Drain)]);
+}

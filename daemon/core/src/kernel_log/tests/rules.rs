@@ -163,3 +163,19 @@ fn a_drill_follows_the_catalogue_and_the_site() {
         assert_eq!(drill(code, None, &site, at(0)).is_ok(), at_site);
     }
 }
+
+#[test]
+fn ten_machine_check_events_in_a_day_warn_though_minutes_and_restarts_lie_between() {
+    let event = read("[1.0] mce: [Hardware Error]: Machine check events logged").remove(0);
+    for (count, seconds_apart, warns) in [(9, 120, false), (10, 120, true), (30, 3 * 3600, false)] {
+        let mut watch = installed();
+        for index in 1..=count {
+            let (mut batch, now) = (batch(&[]), at(index * seconds_apart));
+            batch.add(event.record.clone(), now.uptime);
+            watch.absorb(&batch, &[], &Settings::default(), now);
+            watch = KernelLogRecord::from(watch).into();
+        }
+        let checks = watch.checks(at(count * seconds_apart));
+        assert_eq!(checks.iter().any(|check| check.name == "mce"), warns);
+    }
+}

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
 /// An incident that drains nothing ends after this long even without a pause, so that on a busy
 /// node later users still get their line.
 const LONGEST_HARMLESS: Duration = Duration::from_secs(600);
@@ -35,6 +36,8 @@ pub(super) struct Device {
     reboot_owed: bool,
     corrected_since: Duration,
     corrected: u64,
+    /// For each message with a daily limit, when its day began and its count since.
+    daily: BTreeMap<String, (Duration, u64)>,
     /// When each program last failed here.
     pub programs: BTreeMap<String, Duration>,
     pub warnings: Vec<Warning>,
@@ -65,7 +68,12 @@ impl Device {
             return self.count_corrected(repeated, record.topic.rate(scene.settings), scene);
         }
         self.continue_or_begin(repeated);
-        let (rating, is_new) = self.incident.add(record, repeated.count, scene.settings);
+        let (mut rating, is_new) = self.incident.add(record, repeated.count, scene.settings);
+        if let Some(storm) = rating.storm.filter(|storm| storm.daily)
+            && self.count_for_the_day(repeated) >= storm.from
+        {
+            rating.response = storm.response;
+        }
         if rating.blame == Blame::Application {
             self.tell_user(record, rating, scene);
             self.remember_program(repeated);
@@ -109,6 +117,14 @@ impl Device {
             self.began = repeated.first;
         }
         self.last = self.last.max(repeated.last);
+    }
+
+    fn count_for_the_day(&mut self, repeated: &Repeated) -> u64 {
+        (self.daily).retain(|_, (since, _)| repeated.last.saturating_sub(*since) <= DAY);
+        let name = repeated.record.topic.fault_name();
+        let (_, count) = self.daily.entry(name).or_insert((repeated.first, 0));
+        *count = count.saturating_add(repeated.count);
+        *count
     }
 
     fn fault(&mut self, scene: &Scene<'_>) -> Option<Check> {
@@ -251,6 +267,7 @@ impl From<LogDeviceRecord> for Device {
             reboot_owed: device.reboot_owed,
             corrected_since: device.corrected_since,
             corrected: device.corrected,
+            daily: device.daily,
             programs: device.programs,
             warnings: device.warnings.into_iter().map(Into::into).collect(),
         }
@@ -267,6 +284,7 @@ impl From<Device> for LogDeviceRecord {
             reboot_owed: device.reboot_owed,
             corrected_since: device.corrected_since,
             corrected: device.corrected,
+            daily: device.daily,
             programs: device.programs,
             warnings: device.warnings.into_iter().map(Into::into).collect(),
         }

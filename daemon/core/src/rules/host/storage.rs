@@ -52,12 +52,16 @@ pub(super) fn mounts(mounts: Option<&[Mount]>, settings: &HostSettings) -> Findi
         let advice = passing(Blame::Configuration, Remedy::Inspect, action);
         Finding::Fail(detail.clone(), advice)
     };
+    let is_troubled = |mount: &&Mount| mount.trouble.is_some() || mount.state == MountState::Full;
     match worst_first
         .first()
         .map_or(MountState::Ok, |mount| mount.state)
     {
         MountState::Absent => failure("mount it, or take it out of host.mounts"),
         MountState::ReadOnly => failure("look for the cause in dmesg, and then mount it again"),
+        // A pass or a warning would end the fault of a mount that may still be absent.
+        MountState::Pending if worst_first.iter().any(is_troubled) => Finding::Unknown(detail),
+        MountState::Pending => Finding::Skipped(detail),
         MountState::Stuck => Finding::Warn(format!("{detail}; check its server and the network")),
         MountState::Full => Finding::Warn(format!("{detail}; make room")),
         MountState::Ok => {
@@ -72,7 +76,8 @@ fn problem(mount: &Mount) -> Option<String> {
         MountState::Ok => return None,
         MountState::Absent => "is not mounted".into(),
         MountState::ReadOnly => "is read-only".into(),
-        MountState::Stuck => mount.trouble.clone()?,
+        MountState::Pending if mount.trouble.is_none() => "awaits the automounter".into(),
+        MountState::Pending | MountState::Stuck => mount.trouble.clone()?,
         MountState::Full if space.lacks_bytes() => format!(
             "is full, with {} of {} free",
             in_binary_units(space.free_bytes),

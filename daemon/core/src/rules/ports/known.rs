@@ -123,6 +123,21 @@ impl<'a> Ports<'a> {
         (self.known.iter().copied()).filter(|(_, port)| !port.is_some_and(Port::is_active))
     }
 
+    /// The active ones that count towards `expected-ports`: with an expected rate, those that have
+    /// had it, or whose siblings have. Where all are alike, none can be there for another purpose.
+    pub(super) fn eligible(&self) -> impl Iterator<Item = (&'a PortRecord, &'a Port)> {
+        let rate = (self.settings.expected_ports).and(self.settings.expected_rate_gbps);
+        let is_fast =
+            move |known: &PortRecord| known.best_gigabits.is_none_or(|best| Some(best) >= rate);
+        self.active().filter(move |&(known, port)| {
+            let is_sibling = |other: &Port| are_siblings(port, other);
+            is_fast(known)
+                || (self.known.iter())
+                    .any(|(known, other)| is_fast(known) && other.is_some_and(is_sibling))
+                || self.present.iter().copied().all(is_sibling)
+        })
+    }
+
     /// Whether any should come up: the site expects one, or one is cabled.
     pub(super) fn are_awaited(&self) -> bool {
         self.settings.has_expectations()
@@ -141,6 +156,10 @@ impl<'a> Ports<'a> {
 
 pub(super) fn name(known: &PortRecord) -> String {
     format!("{}/{}", known.adapter, known.number)
+}
+
+pub(super) fn are_siblings(one: &Port, other: &Port) -> bool {
+    (&one.model, one.link_layer) == (&other.model, other.link_layer)
 }
 
 fn number(known: &PortRecord) -> u32 {

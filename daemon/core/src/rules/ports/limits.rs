@@ -75,7 +75,14 @@ pub(super) fn count(known: &mut PortRecord, port: &Port, uptime: Duration) {
     let times_down = port.count(PortCounter::LinkDowned);
     let has_fallen = (known.link_downed.zip(times_down)).is_some_and(|(then, now)| now > then);
     if port.is_active() && (known.is_down || has_fallen) {
-        end_alarms(known, CheckName::PortErrors);
+        for counter in counters_of(CheckName::PortErrors) {
+            let tally = known.tallies.get(counter.word());
+            let has_alarm = tally.is_some_and(|tally| tally.alarm.is_some());
+            // A saturated counter cannot show that the link is any better.
+            if !(has_alarm && is_saturated(port, counter)) {
+                known.tallies.remove(counter.word());
+            }
+        }
     }
     known.link_downed = times_down.or(known.link_downed);
     for &counter in PortCounter::ALL {

@@ -1,6 +1,9 @@
 //! The rate of each active port, and its adapter's PCIe link.
 
-use super::known::Ports;
+use super::{
+    known::{Ports, are_siblings},
+    state::not_up,
+};
 use crate::{
     catalogue::{CheckName, Remedy},
     finding::Blame,
@@ -44,11 +47,12 @@ pub(super) fn rate(ports: &Ports<'_>) -> Finding {
 fn below_expectation(ports: &Ports<'_>) -> Option<String> {
     let expected = ports.settings.expected_rate_gbps?;
     let is_slow = |port: &Port| port.rate_gbps.is_some_and(|rate| rate < expected);
-    let mut slow = Vec::from_iter(ports.active().filter(|(_, port)| is_slow(port)));
+    let mut slow = Vec::from_iter(ports.eligible().filter(|(_, port)| is_slow(port)));
+    let mut down = String::new();
     if let Some(count) = ports.settings.expected_ports {
         // The checks of the ports' state answer for those that are down.
         let lost = ports.lost().filter(|(known, _)| ports.is_needed(known));
-        let accounted_for = ports.active().count() - slow.len() + lost.count();
+        let accounted_for = ports.eligible().count() - slow.len() + lost.count();
         let lacking = (count as usize).saturating_sub(accounted_for);
         let has_slowed = |&(known, port): &(_, _)| usual_rate(ports, known, port).is_some();
         if lacking == 0 {
@@ -56,11 +60,13 @@ fn below_expectation(ports: &Ports<'_>) -> Option<String> {
         } else if slow.iter().filter(|port| has_slowed(port)).count() >= lacking {
             slow.retain(has_slowed);
         }
+        // A slow port may only be standing in for one that never came up.
+        down = not_up(ports).map_or(down, |ports| format!("; {ports}"));
     }
     let words =
         |(_, port): &(_, &Port)| Some(format!("{} runs at {}", port.name(), port.rate_gbps?));
     let slow = Vec::from_iter(slow.iter().filter_map(words)).join(", ");
-    (!slow.is_empty()).then(|| format!("{slow} of the expected {expected} Gb/s"))
+    (!slow.is_empty()).then(|| format!("{slow} of the expected {expected} Gb/s{down}"))
 }
 
 /// The higher rate that the port has had, or else that at least half of its kind have.
@@ -69,8 +75,7 @@ fn usual_rate(ports: &Ports<'_>, known: &PortRecord, port: &Port) -> Option<(u32
     if let Some(best) = known.best_gigabits.filter(|&best| best > rate) {
         return Some((best, "its earlier"));
     }
-    let is_sibling =
-        |other: &&Port| (&other.model, other.link_layer) == (&port.model, port.link_layer);
+    let is_sibling = |other: &&Port| are_siblings(port, other);
     let siblings = ports.active().map(|(_, other)| other).filter(is_sibling);
     let mut rates = Vec::from_iter(siblings.filter_map(|other| other.rate_gbps));
     rates.sort_unstable();

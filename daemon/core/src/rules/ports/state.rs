@@ -1,5 +1,7 @@
 //! Whether the ports are up. One that never has been may be uncabled on purpose.
 
+use std::collections::BTreeMap;
+
 use super::known::{Ports, name};
 use crate::{
     catalogue::{CheckName, Remedy},
@@ -31,16 +33,15 @@ pub(super) fn all(ports: &Ports<'_>) -> Finding {
     // A rate for the ports implies that there is one.
     let expected =
         (ports.settings.expected_ports).unwrap_or(ports.settings.has_expectations().into());
-    if up < expected as usize {
-        let present = ports.present.iter().filter(|port| !port.is_active());
-        let present = present.map(|port| described(&port.name(), Some(port)));
-        let vanished = ports.lost().filter(|(_, port)| port.is_none());
-        let down =
-            Vec::from_iter(present.chain(vanished.map(|(known, _)| described(&name(known), None))));
-        let others = match down.is_empty() {
-            true => "the node shows no other".into(),
-            false => format!("not up: {}", down.join(", ")),
-        };
+    let eligible = Vec::from_iter(ports.eligible().map(|(_, port)| port));
+    if eligible.len() < expected as usize {
+        let mut others = not_up(ports).unwrap_or("the node shows no other".into());
+        let slow = ports.active().filter(|(_, port)| !eligible.contains(port));
+        let slow = Vec::from_iter(slow.map(|(_, port)| port.name())).join(", ");
+        if !slow.is_empty() {
+            others += &format!("; not counted, since too slow: {slow}");
+        }
+        let up = eligible.len();
         return failure(
             format!("{up} of {expected} expected ports are up; {others}"),
             &format!("{ACTION}, or correct [network] in the config"),
@@ -56,6 +57,14 @@ pub(super) fn all(ports: &Ports<'_>) -> Finding {
         return Finding::Warn(format!("{}; {action}", no_longer_up(&lost)));
     }
 
+    if let Some(kinds) = mixture(ports) {
+        let down = not_up(ports).map_or(String::new(), |ports| format!("; {ports}"));
+        return Finding::Warn(format!(
+            "it takes unlike ports to make up the {expected} expected: {kinds}{down}; list those \
+             that jobs do not use in network.ignore, or set network.expected-rate-gbps"
+        ));
+    }
+
     let is_new = |port: &Port| !ports.known.iter().any(|(_, known)| *known == Some(port));
     let waiting =
         (ports.present.iter()).filter(|port| port.state == PortState::Init && is_new(port));
@@ -66,6 +75,39 @@ pub(super) fn all(ports: &Ports<'_>) -> Finding {
              list the port in network.ignore"
         )),
     }
+}
+
+/// The kinds of active port, if no one kind makes up the expected number and no rate says which count.
+fn mixture(ports: &Ports<'_>) -> Option<String> {
+    let (Some(expected), None) = (
+        ports.settings.expected_ports,
+        ports.settings.expected_rate_gbps,
+    ) else {
+        return None;
+    };
+    let mut kinds = BTreeMap::<_, u32>::new();
+    for (known, _) in ports.active() {
+        // By its best rate, since `port-rate` answers for a port that has slowed.
+        *kinds
+            .entry((known.is_ethernet, known.best_gigabits))
+            .or_default() += 1;
+    }
+    let words = kinds.iter().map(|(&(is_ethernet, rate), count)| {
+        let layer = if is_ethernet { "RoCE" } else { "InfiniBand" };
+        let rate = rate.map_or(String::new(), |rate| format!(" at {rate} Gb/s"));
+        format!("{count} {layer}{rate}")
+    });
+    (kinds.values().all(|&count| count < expected)).then(|| Vec::from_iter(words).join(", "))
+}
+
+/// Names every port that is down or has vanished, whether or not it has been up.
+pub(super) fn not_up(ports: &Ports<'_>) -> Option<String> {
+    let present = ports.present.iter().filter(|port| !port.is_active());
+    let present = present.map(|port| described(&port.name(), Some(port)));
+    let vanished = ports.lost().filter(|(_, port)| port.is_none());
+    let vanished = vanished.map(|(known, _)| described(&name(known), None));
+    let down = Vec::from_iter(present.chain(vanished));
+    (!down.is_empty()).then(|| format!("not up: {}", down.join(", ")))
 }
 
 fn failure(detail: String, action: &str) -> Finding {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
-    finding::Outcome::{Fail, Pass, Unknown, Warn},
-    host::{HostReadings, MemoryErrors},
+    finding::Outcome::{Fail, Pass, Skipped, Unknown, Warn},
+    host::{HostReadings, Listing, MemoryErrors, Mount, Reply, Space},
 };
 
 fn host(node: &mut Node) -> &mut HostReadings {
@@ -53,4 +53,25 @@ fn what_the_site_expects_and_the_kernel_does_not_show_is_unknown() {
     node.config.host.mounts = vec!["/home".into()];
     assert_eq!(node.outcomes("cpu-count"), [Unknown]);
     assert_eq!(node.outcomes("mounts"), [Unknown]);
+}
+
+#[test]
+fn an_automount_that_has_not_answered_neither_passes_nor_warns() {
+    let silent = || Reply::Silent(crate::time::Period::seconds(3));
+    let answer = || Reply::Answer(Space::default());
+    let mut node = Node::healthy();
+    node.config.host.mounts = vec!["/home".into(), "/data".into()];
+    for (home, data, outcome) in [
+        (Reply::Error("no such file".into()), answer(), Fail),
+        (Reply::Unasked, answer(), Skipped),
+        (Reply::Unasked, silent(), Unknown),
+        (silent(), answer(), Unknown),
+        (answer(), answer(), Pass),
+    ] {
+        host(&mut node).mounts = Some(vec![
+            Mount::new("/home".into(), Listing::OnDemand, home),
+            Mount::new("/data".into(), Listing::Writable, data),
+        ]);
+        assert_eq!(node.outcomes::<3>("mounts")[2], outcome);
+    }
 }

@@ -283,5 +283,66 @@ fn slower_ports_beyond_the_expected_number_are_not_blamed_and_make_up_for_none()
         "job/1 runs at 100 of the expected 400 Gb/s"
     );
     let mut new = expecting(Some(2), Some(400), Node::healthy());
-    assert_eq!(after(&mut new, vec![other, side], "port-rate"), Fail);
+    assert_eq!(after(&mut new, vec![other, side], "network-ports"), Fail);
+}
+
+/// A new node, on which two management ports are up and the last `dead` of two for jobs are not.
+fn with_management_ports(dead: u8, rate: Option<u32>) -> Node {
+    let job = |bus| match port(&format!("job{bus}"), bus) {
+        port if bus + dead > 2 => down(port),
+        port => port,
+    };
+    let side = |bus| Port {
+        link_layer: LinkLayer::Ethernet,
+        ..at_rate(25, port(&format!("side{bus}"), bus))
+    };
+    let mut node = expecting(Some(2), rate, Node::healthy());
+    node.survey.host.ports = Some(vec![job(1), job(2), side(8), side(9)]);
+    node
+}
+
+#[test]
+fn management_ports_neither_hide_dead_ones_nor_take_their_blame() {
+    for (dead, outcome) in [(0, Pass), (1, Fail), (2, Fail)] {
+        let mut node = with_management_ports(dead, Some(400));
+        assert_eq!(node.outcomes::<3>("network-ports")[2], outcome);
+        assert_eq!(node.outcomes("port-rate"), [Pass]);
+        let detail = detail(&mut node, "network-ports");
+        assert_eq!(detail.contains("job2/1 (no link)"), dead > 0, "{detail}");
+    }
+}
+
+#[test]
+fn a_count_that_only_unlike_ports_make_up_warns() {
+    let mut node = with_management_ports(1, None);
+    assert_eq!(node.outcomes("network-ports"), [Pass]);
+    node.config.network.expected_ports = Some(3);
+    assert_eq!(node.outcomes("network-ports"), [Warn]);
+    let told = "1 InfiniBand at 400 Gb/s, 2 RoCE at 25 Gb/s; not up: job2/1 (no link)";
+    assert!(detail(&mut node, "network-ports").contains(told));
+    node.config.network.ignore = vec!["side8".into(), "side9".into()];
+    assert_eq!(node.outcomes::<3>("network-ports")[2], Fail);
+}
+
+#[test]
+fn a_port_that_was_slow_from_the_start_is_blamed_for_its_rate() {
+    for first in [400, 100] {
+        let mut node = expecting(Some(2), Some(400), Node::healthy());
+        let ports = vec![at_rate(first, port("one", 1)), at_rate(100, port("two", 2))];
+        assert_eq!(after(&mut node, ports, "port-rate"), Fail);
+        assert_eq!(node.outcomes("network-ports"), [Pass]);
+    }
+}
+
+#[test]
+fn a_link_that_falls_neither_ends_nor_opens_the_fault_of_a_saturated_counter() {
+    for (before, outcome) in [(65_535, Fail), (0, Warn)] {
+        let mut node = expecting(Some(1), None, with_ports(counting(SymbolErrors, 0)));
+        after(&mut node, counting(SymbolErrors, before), "port-errors");
+        after(&mut node, vec![down(port("mlx5_0", 0xa1))], "port-errors");
+        let back = counting(SymbolErrors, 65_535);
+        assert_eq!(after(&mut node, back, "port-errors"), outcome);
+        let reset = counting(SymbolErrors, 0);
+        assert_eq!(after(&mut node, reset, "port-errors"), Pass);
+    }
 }
