@@ -1,6 +1,8 @@
 //! Gives a finished job's GPUs back, and holds the scheduler while the daemon tests them.
 
-use std::{env, fs, os::unix::net::UnixStream, path::Path, time::Instant};
+use std::{
+    env, fs, os::unix::net::UnixStream, os::unix::process::parent_id, path::Path, time::Instant,
+};
 
 use gpunode_core::{
     batch_jobs::EPILOG_DEADLINE,
@@ -76,7 +78,11 @@ fn ending(scheduler: Kind) -> Ending {
     if scheduler != Kind::GridEngine {
         return Ending::of_epilog(scheduler, variable);
     }
-    let usage = variable("SGE_JOB_SPOOL_DIR").map(|folder| Path::new(&folder).join("usage"));
+    // An epilog that runs as root is kept from the job's variables. Its parent, the shepherd, works
+    // in that folder.
+    let folder =
+        variable("SGE_JOB_SPOOL_DIR").unwrap_or_else(|| format!("/proc/{}/cwd", parent_id()));
+    let usage = Some(Path::new(&folder).join("usage"));
     let usage =
         (usage.filter(|file| file.is_file())).and_then(|file| fs::read_to_string(file).ok());
     Ending::of_epilog(scheduler, |name| {
